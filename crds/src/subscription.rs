@@ -135,6 +135,7 @@ impl SubscriptionSpec {
                 },
             },
             dead_letter_retention: self.dead_letter_retention.unwrap_or(defaults.dead_letter_retention),
+            ..defaults
         };
         settings.validate()?;
         Ok(settings)

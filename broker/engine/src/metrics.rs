@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::LazyLock, time::Duration};
 
 use keylane_lanes::{
     Entry, Stream,
-    journal::{Event, Fact, Next},
+    journal::{Fact, Next},
 };
 use keylane_model::{
     Name,
@@ -18,7 +18,7 @@ use prometheus::{
 type Reading = fn(&SubscriptionStats) -> u64;
 
 const SUBSCRIPTION: [&str; 2] = ["project", "subscription"];
-const READINGS: [(&str, &str, Reading); 8] = [
+const READINGS: [(&str, &str, Reading); 12] = [
     ("backlog", "Unsettled messages.", |stats| stats.backlog),
     ("in_flight", "Live leases.", |stats| stats.in_flight),
     ("dead_letters", "Messages in the DLQ.", |stats| stats.dead_letters),
@@ -26,6 +26,10 @@ const READINGS: [(&str, &str, Reading); 8] = [
     ("runnable_lanes", "How many handlers could work now.", |stats| stats.runnable_lanes),
     ("retrying_lanes", "Lanes that wait out a backoff.", |stats| stats.lanes.retrying),
     ("held_lanes", "Lanes that wait for an unblock or a skip.", |stats| stats.lanes.held),
+    ("throttled_lanes", "Lanes that wait for a token of a rate limit.", |stats| stats.lanes.throttled),
+    ("groups", "Fairness groups that have a lane.", |stats| stats.groups),
+    ("groups_at_limit", "Groups that wait at their limit of leases.", |stats| stats.groups_at_limit),
+    ("filtered", "Messages that the filter left out as they joined the log.", |stats| stats.filtered),
     ("oldest_pending_timestamp_seconds", "When the oldest unsettled message came, or 0.", |stats| {
         stats.oldest_pending_at.map_or(0, |at| at.as_millis() / 1000)
     }),
@@ -61,7 +65,7 @@ fn register() -> prometheus::Result<Series> {
             "Messages that joined a stream's log.",
             &["project", "stream"]
         )?,
-        leased: register_int_counter_vec!("keylane_leased_total", "Leases given out.", &SUBSCRIPTION)?,
+        leased: register_int_counter_vec!("keylane_leased_total", "Messages leased.", &SUBSCRIPTION)?,
         attempts: register_int_counter_vec!(
             "keylane_attempts_total",
             "Attempts that ended.",
@@ -89,21 +93,19 @@ pub(crate) fn committed(stream: &Stream, entry: &Entry, took: Duration) {
         let Fact::In(id, event) = fact else { continue };
         let Ok(config) = stream.subscription(*id).map(|subscription| subscription.config()) else { continue };
         let labels @ [project, name] = [config.project.as_str(), config.name.as_str()];
-        match event {
-            Event::Leased { heads, .. } => SERIES.leased.with_label_values(&labels).inc_by(heads.len() as u64),
-            Event::Ended { outcome, leases, .. } => {
-                let outcome = match outcome {
-                    Outcome::Acked => "acked",
-                    Outcome::Nacked => "nacked",
-                    Outcome::Released => "released",
-                    Outcome::LeaseExpired => "lease_expired",
-                };
-                SERIES.attempts.with_label_values(&[project, name, outcome]).inc_by(leases.len() as u64);
-                let dead = leases.iter().filter(|ending| matches!(ending.next, Next::DeadLetter { .. }));
-                SERIES.dead_lettered.with_label_values(&labels).inc_by(dead.count() as u64);
-            }
-            _ => {}
+        if let leased @ 1.. = event.leased() {
+            SERIES.leased.with_label_values(&labels).inc_by(leased);
         }
+        let Some(ended) = event.endings() else { continue };
+        let outcome = match ended.outcome {
+            Outcome::Acked => "acked",
+            Outcome::Nacked => "nacked",
+            Outcome::Released => "released",
+            Outcome::LeaseExpired => "lease_expired",
+        };
+        SERIES.attempts.with_label_values(&[project, name, outcome]).inc_by(ended.each.len() as u64);
+        let dead = ended.each.iter().filter(|ending| matches!(ending.next, Next::DeadLetter { .. }));
+        SERIES.dead_lettered.with_label_values(&labels).inc_by(dead.count() as u64);
     }
 }
 

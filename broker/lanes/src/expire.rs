@@ -33,8 +33,13 @@ impl Stream {
 
     /// When a turn is next needed even if no command comes.
     pub fn next_tick(&self) -> Option<Time> {
-        let subscriptions = self.subscriptions().flat_map(|found| [self.due_at(found), found.lanes.next_retry()]);
+        let subscriptions = self.subscriptions().flat_map(|found| [self.due_at(found), found.next_wake()]);
         subscriptions.flatten().chain(self.log_expiries().next()).min()
+    }
+
+    /// When a turn would give back the memory of keys that have gone idle.
+    pub fn next_tidying(&self) -> Option<Time> {
+        self.subscriptions().filter_map(|found| found.buckets.next_forgetting()).min()
     }
 
     /// The oldest entry or chunk that a message in the log or in a lane is kept in.
@@ -64,9 +69,7 @@ impl Subscription {
     pub(crate) fn on_expired(&mut self, head: Position, log_start: Position) -> Applied {
         let id = self.lane_with_head(head)?;
         let head_expired = head < log_start;
-        if head_expired {
-            self.void_lease(id);
-        }
+        self.void_lease(id, |position, _| position < log_start);
         self.expired += self.lanes.edit(id, |lane| {
             let before = lane.queue.len();
             while let Some(item) = lane.queue.pop_front_if(|item| item.position() < log_start) {

@@ -127,6 +127,7 @@ impl Subscription {
     pub(crate) fn on_finished(&mut self, context: Context) -> Applied {
         let job = self.jobs.pop_front().ok_or(Broken("no job is running"))?;
         self.lanes.set_gate(None);
+        self.seek_filter = None;
         let changes = match job.task {
             Task::Seek { .. } => Changes {
                 count: None,

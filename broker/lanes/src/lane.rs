@@ -73,14 +73,17 @@ pub(crate) struct Lane {
     pub status: Status,
     pub paused: bool,
     pub trouble: Option<Box<Trouble>>,
+    /// Its key has no token of `rate_limit.per_key`.
+    #[serde(skip)]
+    pub throttled: bool,
     /// At least this many at the front are copies, so `oldest` need not look at them again.
     #[serde(skip)]
     copies_ahead: u32,
 }
 
 impl Lane {
-    pub fn new(key: Key, paused: bool) -> Self {
-        Self { key, queue: VecDeque::new(), status: Status::Open, paused, trouble: None, copies_ahead: 0 }
+    pub fn new(key: Key, paused: bool, throttled: bool) -> Self {
+        Self { key, queue: VecDeque::new(), status: Status::Open, paused, trouble: None, throttled, copies_ahead: 0 }
     }
 
     pub fn head(&self) -> Option<Position> {
@@ -110,6 +113,7 @@ impl Lane {
             Status::Held { .. } => LaneState::Held,
             _ if self.paused => LaneState::Paused,
             Status::Retrying(_) => LaneState::Retrying,
+            Status::Open if self.throttled => LaneState::Throttled,
             Status::Open => LaneState::Ready,
         }
     }
@@ -135,7 +139,7 @@ impl Lane {
     pub fn merge(&mut self, replayed: &[Item]) -> u64 {
         let Some(first) = replayed.first() else { return 0 };
         let before = self.queue.len();
-        let start = self.queue.partition_point(|item| item.is_copy() || item < first);
+        let start = self.place_in_refill(first.position());
         if let [only] = replayed {
             if self.queue.get(start) != Some(only) {
                 self.queue.insert(start, *only);
@@ -157,6 +161,28 @@ impl Lane {
         }
         (self.queue.len() - before) as u64
     }
+
+    /// Whether a lane that the running seek has swept holds this message of the log.
+    pub fn awaits_refill(&self, position: Position) -> bool {
+        self.queue.get(self.place_in_refill(position)).is_some_and(|item| item.position() == position)
+    }
+
+    /// Removes such messages, given in order, and says how many were there.
+    pub fn remove_all(&mut self, positions: &[Position]) -> usize {
+        let (Some(first), Some(last)) = (positions.first(), positions.last()) else { return 0 };
+        let (before, start, end) = (self.queue.len(), self.place_in_refill(*first), self.place_in_refill(last.next()));
+        self.queue.rotate_left(start);
+        for _ in start..end {
+            let staying = self.queue.pop_front().filter(|item| positions.binary_search(&item.position()).is_err());
+            self.queue.extend(staying);
+        }
+        self.queue.rotate_left(before - end);
+        before - self.queue.len()
+    }
+
+    fn place_in_refill(&self, position: Position) -> usize {
+        self.queue.partition_point(|item| item.is_copy() || item.position() < position)
+    }
 }
 
 #[cfg(test)]
@@ -176,13 +202,16 @@ mod tests {
         }
 
         #[test]
-        fn merging_gives_the_union_in_order(waiting: BTreeSet<u8>, replayed: BTreeSet<u8>) {
+        fn merging_gives_the_union_in_order_and_removing_the_rest(waiting: BTreeSet<u8>, replayed: BTreeSet<u8>) {
             let items = |set: &BTreeSet<u8>| -> Vec<_> {
                 set.iter().map(|bits| Item::new(Position::from_bits((*bits).into()), 1)).collect()
             };
-            let mut lane = Lane { queue: items(&waiting).into(), ..Lane::new("k".parse().unwrap(), false) };
+            let mut lane = Lane { queue: items(&waiting).into(), ..Lane::new("k".parse().unwrap(), false, false) };
             prop_assert_eq!(lane.merge(&items(&replayed)), (&replayed - &waiting).len() as u64);
-            prop_assert_eq!(Vec::from(lane.queue), items(&(&waiting | &replayed)));
+            prop_assert_eq!(&lane.queue, &items(&(&waiting | &replayed)));
+            let positions: Vec<_> = items(&replayed).iter().map(|item| item.position()).collect();
+            prop_assert_eq!(lane.remove_all(&positions), replayed.len());
+            prop_assert_eq!(&lane.queue, &items(&(&waiting - &replayed)));
         }
     }
 }

@@ -9,15 +9,18 @@ use std::{
 
 use hashbrown::HashTable;
 use keylane_model::{
-    Key, KeySelector, Position, Time,
+    Fairness, Key, KeySelector, Position, Time,
     wire::{LaneCounts, LaneState},
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::SerializeSeq};
 
-use crate::lane::{Lane, Status};
+use crate::{
+    lane::{Item, Lane, Status},
+    turns::Turns,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct LaneId(u32);
+pub(crate) struct LaneId(pub u32);
 
 /// While a seek refills lanes, they deliver only what lies before its progress, so nothing overtakes the refill.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,10 +29,10 @@ pub(crate) struct Gate {
     pub before: Position,
 }
 
-struct Slot {
-    lane: Lane,
-    /// Its neighbours in the ring of lanes that can be leased, if it is in it.
-    ring: Option<(LaneId, LaneId)>,
+impl Gate {
+    pub fn closes(&self, key: &Key, item: Item) -> bool {
+        item.position() >= self.before && !item.is_copy() && self.keys.matches(key)
+    }
 }
 
 /// The parts of a lane that it is filed under.
@@ -68,7 +71,7 @@ impl Filing {
 
 #[derive(Default)]
 pub(crate) struct Lanes {
-    slots: Vec<Option<Slot>>,
+    slots: Vec<Option<Lane>>,
     free: Vec<LaneId>,
     by_key: HashTable<LaneId>,
     hasher: foldhash::fast::RandomState,
@@ -78,21 +81,20 @@ pub(crate) struct Lanes {
     retries: BTreeSet<(Time, Position)>,
     /// The lanes that are retrying or held.
     stuck: BTreeSet<Key>,
-    /// The lane that has been ready longest.
-    next_ready: Option<LaneId>,
+    turns: Turns,
     gate: Option<Gate>,
     counts: LaneCounts,
     backlog: u64,
     extra_bytes: usize,
 }
 
-fn slot(slots: &[Option<Slot>], id: LaneId) -> &Slot {
+fn slot(slots: &[Option<Lane>], id: LaneId) -> &Lane {
     slots[id.0 as usize].as_ref().expect("a lane's id is dropped with the lane")
 }
 
 impl Lanes {
     pub fn get(&self, id: LaneId) -> &Lane {
-        &slot(&self.slots, id).lane
+        slot(&self.slots, id)
     }
 
     pub fn find(&self, key: &Key) -> Option<LaneId> {
@@ -118,16 +120,28 @@ impl Lanes {
             KeySelector::Key(key) => self.find(key).map_or(0..0, |LaneId(id)| id..id + 1),
             _ => 0..self.slots.len() as u32,
         };
-        let lanes = ids.filter_map(|id| Some((LaneId(id), &self.slots[id as usize].as_ref()?.lane)));
+        let lanes = ids.filter_map(|id| Some((LaneId(id), self.slots[id as usize].as_ref()?)));
         lanes.filter(|(_, lane)| keys.matches(&lane.key))
     }
 
-    /// The lanes that can be leased, in the order in which they became so.
+    /// The lanes that can be leased, in their turns.
     pub fn ready(&self) -> impl Iterator<Item = &Lane> {
-        let next = |id: &LaneId| {
-            slot(&self.slots, *id).ring.map(|(_, next)| next).filter(|next| Some(*next) != self.next_ready)
-        };
-        std::iter::successors(self.next_ready, next).map(|id| self.get(id))
+        self.turns.next_up().map(|id| self.get(id))
+    }
+
+    pub fn turns(&self) -> &Turns {
+        &self.turns
+    }
+
+    /// Sorts the lanes into other groups. Within each, they keep their order.
+    pub fn regroup(&mut self, fairness: Option<Fairness>) {
+        let mut turns = Turns::new(fairness);
+        for (id, lane) in self.selected(&KeySelector::All) {
+            turns.add(id, &lane.key);
+            turns.refile(id, false, (false, lane.state() == LaneState::InFlight));
+        }
+        self.turns.leasable().for_each(|id| turns.refile(id, true, (false, false)));
+        self.turns = turns;
     }
 
     pub fn stuck(&self) -> &BTreeSet<Key> {
@@ -153,14 +167,14 @@ impl Lanes {
     /// Roughly the memory in use.
     pub fn footprint(&self) -> usize {
         const LANE_BYTES: usize = 200;
-        self.by_key.len() * LANE_BYTES + self.backlog as usize * 10 + self.extra_bytes
+        self.by_key.len() * LANE_BYTES + self.backlog as usize * 10 + self.extra_bytes + self.turns.footprint()
     }
 
     pub fn next_retry(&self) -> Option<Time> {
         self.retries.first().map(|(due, _)| *due)
     }
 
-    /// Ends the backoffs that are over. This follows from the time alone, so it needs no fact.
+    /// Ends the backoffs that are over.
     pub fn wake(&mut self, now: Time) {
         while let Some(&(_, head)) = self.retries.first().filter(|(due, _)| *due <= now) {
             self.edit(self.heads[&head], |lane| lane.status = Status::Open);
@@ -179,7 +193,7 @@ impl Lanes {
     }
 
     pub fn edit<T>(&mut self, id: LaneId, change: impl FnOnce(&mut Lane) -> T) -> T {
-        let lane = &mut self.slot_mut(id).lane;
+        let lane = self.slots[id.0 as usize].as_mut().expect("a lane's id is dropped with the lane");
         let before = Filing::of(lane);
         let result = change(lane);
         lane.recount_copies((before.backlog as usize).saturating_sub(lane.queue.len()));
@@ -187,14 +201,9 @@ impl Lanes {
         result
     }
 
-    /// Edits a key's lane, which starts empty if there is none.
-    pub fn edit_or_add<T>(
-        &mut self,
-        key: &Key,
-        paused: impl FnOnce() -> bool,
-        change: impl FnOnce(&mut Lane) -> T,
-    ) -> T {
-        let id = self.find(key).unwrap_or_else(|| self.add(Lane::new(key.clone(), paused())));
+    /// Edits a key's lane, which is `new` if there is none.
+    pub fn edit_or_add<T>(&mut self, key: &Key, new: impl FnOnce() -> Lane, change: impl FnOnce(&mut Lane) -> T) -> T {
+        let id = self.find(key).unwrap_or_else(|| self.add(new()));
         self.edit(id, change)
     }
 
@@ -205,26 +214,29 @@ impl Lanes {
         });
         let hash = self.hasher.hash_one(&lane.key);
         self.extra_bytes += lane.key.as_str().len();
-        self.slots[id.0 as usize] = Some(Slot { lane, ring: None });
-        self.by_key.insert_unique(hash, id, |id| self.hasher.hash_one(&slot(&self.slots, *id).lane.key));
+        self.turns.add(id, &lane.key);
+        self.slots[id.0 as usize] = Some(lane);
+        self.by_key.insert_unique(hash, id, |id| self.hasher.hash_one(&slot(&self.slots, *id).key));
         id
     }
 
     fn remove(&mut self, id: LaneId) {
-        let Some(Slot { lane, .. }) = self.slots[id.0 as usize].take() else { return };
+        let Some(lane) = self.slots[id.0 as usize].take() else { return };
         if let Ok(entry) = self.by_key.find_entry(self.hasher.hash_one(&lane.key), |found| *found == id) {
             entry.remove();
         }
         self.extra_bytes -= lane.key.as_str().len();
         self.free.push(id);
+        self.turns.remove(id);
         if self.by_key.is_empty() && self.slots.len() > 16 * crate::STEP {
             // A burst of keys is over: give its memory back.
-            *self = Self { gate: self.gate.take(), ..Self::default() };
+            let turns = Turns::new(self.turns.fairness().cloned());
+            *self = Self { gate: self.gate.take(), turns, ..Self::default() };
         }
     }
 
     fn refile(&mut self, id: LaneId, before: Filing) {
-        let lane = &slot(&self.slots, id).lane;
+        let lane = slot(&self.slots, id);
         let after = Filing::of(lane);
         if (before.head, before.oldest) != (after.head, after.oldest) {
             before.positions().for_each(|at| _ = self.heads.remove(&at));
@@ -244,42 +256,13 @@ impl Lanes {
         self.backlog = self.backlog + after.backlog - before.backlog;
         self.extra_bytes = self.extra_bytes + after.trouble_bytes - before.trouble_bytes;
 
-        let gated = self.gate.as_ref().zip(lane.queue.front()).is_some_and(|(gate, head)| {
-            head.position() >= gate.before && !head.is_copy() && gate.keys.matches(&lane.key)
-        });
-        self.set_leasable(id, after.state == Some(LaneState::Ready) && !gated);
+        let gated =
+            self.gate.as_ref().zip(lane.queue.front()).is_some_and(|(gate, head)| gate.closes(&lane.key, *head));
+        let in_flight = |filing: Filing| filing.state == Some(LaneState::InFlight);
+        self.turns.refile(id, after.state == Some(LaneState::Ready) && !gated, (in_flight(before), in_flight(after)));
         if after.state.is_none() {
             self.remove(id);
         }
-    }
-
-    fn set_leasable(&mut self, id: LaneId, leasable: bool) {
-        match (slot(&self.slots, id).ring, leasable) {
-            (None, true) => {
-                let first = *self.next_ready.get_or_insert(id);
-                let last = slot(&self.slots, first).ring.map_or(id, |(last, _)| last);
-                self.slot_mut(id).ring = Some((last, first));
-                self.link(last, id);
-                self.link(id, first);
-            }
-            (Some((previous, next)), false) => {
-                self.link(previous, next);
-                self.slot_mut(id).ring = None;
-                if self.next_ready == Some(id) {
-                    self.next_ready = Some(next).filter(|next| *next != id);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn link(&mut self, first: LaneId, second: LaneId) {
-        self.slot_mut(first).ring.iter_mut().for_each(|(_, next)| *next = second);
-        self.slot_mut(second).ring.iter_mut().for_each(|(previous, _)| *previous = first);
-    }
-
-    fn slot_mut(&mut self, id: LaneId) -> &mut Slot {
-        self.slots[id.0 as usize].as_mut().expect("a lane's id is dropped with the lane")
     }
 }
 
@@ -301,9 +284,10 @@ impl Serialize for Lanes {
 
         impl Serialize for List<'_> {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                let others = self.0.slots.iter().flatten().filter(|slot| slot.ring.is_none()).map(|slot| &slot.lane);
-                let mut list = serializer.serialize_seq(Some(self.0.by_key.len()))?;
-                self.0.ready().chain(others).try_for_each(|lane| list.serialize_element(lane))?;
+                let Lanes { turns, by_key, .. } = self.0;
+                let others = self.0.selected(&KeySelector::All).map(|(id, _)| id).filter(|id| !turns.is_leasable(*id));
+                let mut list = serializer.serialize_seq(Some(by_key.len()))?;
+                turns.leasable().chain(others).try_for_each(|id| list.serialize_element(self.0.get(id)))?;
                 list.end()
             }
         }

@@ -1,118 +1,27 @@
-//! Leasing: which lanes a receive gets, and the book of live leases.
+//! Leasing: which messages a receive gets.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-
-use keylane_model::{Code, Duration, Key, Label, Position, Problem, SubscriptionId, Time, limits};
-use serde::{Deserialize, Serialize};
+use keylane_model::{Code, Duration, Label, Position, Problem, SubscriptionId, Time, limits};
 
 use crate::{
-    Stream, Subscription,
-    journal::{Event, Fence},
+    Grant, Receipt, Stream, Subscription,
+    journal::{Event, Fence, Member},
     lane::Status,
+    leases::{Batch, Lease},
     stream::{Applied, Broken},
 };
 
 #[derive(Clone, Debug)]
 pub struct LeaseRequest {
     pub max_messages: usize,
+    pub max_per_key: u8,
     pub lease: Option<Duration>,
     pub consumer: Option<Label>,
     pub request_id: Option<Label>,
 }
 
-/// A lease, as its consumer is told of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grant {
-    pub position: Position,
-    pub attempt: u32,
-    pub fence: Fence,
-    /// What the receipt carries.
-    pub first_deadline: Time,
-    pub deadline: Time,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Lease {
-    pub key: Key,
-    pub position: Position,
-    pub attempt: u32,
-    pub consumer: Option<Label>,
-    pub started_at: Time,
-    pub deadline: Time,
-    /// A seek, a skip or expiry took its message. It keeps the lane closed until it ends, and nothing more.
-    pub void: bool,
-    first_deadline: Time,
-    request: Option<Label>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Leases {
-    live: BTreeMap<Fence, Lease>,
-    deadlines: BTreeSet<(Time, Fence)>,
-    /// For each `request_id`, the fences that it got: the first, and one past the last.
-    by_request: HashMap<Label, (Fence, Fence)>,
-}
-
-impl Leases {
-    pub fn get(&self, fence: Fence) -> Option<&Lease> {
-        self.live.get(&fence)
-    }
-
-    pub fn len(&self) -> usize {
-        self.live.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.live.is_empty()
-    }
-
-    /// Oldest first.
-    pub fn iter(&self) -> impl Iterator<Item = &Lease> {
-        self.live.values()
-    }
-
-    /// Soonest first.
-    pub fn deadlines(&self) -> impl Iterator<Item = (Time, Fence)> {
-        self.deadlines.iter().copied()
-    }
-
-    pub fn void(&mut self, fence: Fence) {
-        self.live.entry(fence).and_modify(|lease| lease.void = true);
-    }
-
-    /// A lease never gets shorter: a receipt that is settled is told from one that ran out by its first deadline.
-    pub fn extend(&mut self, fence: Fence, deadline: Time) -> Applied {
-        let lease = self.live.get_mut(&fence).ok_or(Broken("no such lease"))?;
-        self.deadlines.remove(&(lease.deadline, fence));
-        lease.deadline = lease.deadline.max(deadline);
-        self.deadlines.insert((lease.deadline, fence));
-        Ok(())
-    }
-
-    pub fn postpone(&mut self, by: Duration) {
-        self.live.values_mut().for_each(|lease| lease.deadline = lease.deadline + by);
-        self.deadlines = self.live.iter().map(|(fence, lease)| (lease.deadline, *fence)).collect();
-    }
-
-    pub fn remove(&mut self, fence: Fence) -> Result<Lease, Broken> {
-        let lease = self.live.remove(&fence).ok_or(Broken("no such lease"))?;
-        self.deadlines.remove(&(lease.deadline, fence));
-        if let Some(request) = &lease.request
-            && self.of_request(request).next().is_none()
-        {
-            self.by_request.remove(request);
-        }
-        Ok(lease)
-    }
-
-    fn of_request(&self, request: &Label) -> impl Iterator<Item = (&Fence, &Lease)> {
-        let (first, end) = self.by_request.get(request).copied().unwrap_or_default();
-        self.live.range(first..end)
-    }
-
-    fn grant((fence, lease): (&Fence, &Lease)) -> Grant {
-        let Lease { position, attempt, first_deadline, deadline, .. } = *lease;
-        Grant { position, attempt, fence: *fence, first_deadline, deadline }
+impl Default for LeaseRequest {
+    fn default() -> Self {
+        Self { max_messages: 1, max_per_key: 1, lease: None, consumer: None, request_id: None }
     }
 }
 
@@ -132,7 +41,7 @@ impl Stream {
     /// The leases that an earlier receive with this `request_id` got, while they last.
     pub fn leased_before(&self, id: SubscriptionId, request_id: &Label) -> Vec<Grant> {
         let leases = self.subscriptions.get(&id).into_iter().flat_map(|found| found.leases.of_request(request_id));
-        leases.filter(|(_, lease)| lease.deadline > self.now && !lease.void).map(Leases::grant).collect()
+        leases.filter(|(_, lease)| lease.deadline > self.now).flat_map(|(fence, lease)| lease.grants(*fence)).collect()
     }
 
     /// Answers a repeated receive. Its consumer is only now starting, so leases that have lost a tenth of their time
@@ -143,41 +52,37 @@ impl Stream {
         };
         let lease = request.lease.unwrap_or(subscription.settings().lease);
         let (deadline, slack) = (self.now + lease, Duration::from_millis(lease.as_millis() / 10));
-        let is_worn = |grant: &Grant| grant.deadline + slack < deadline && self.now < grant.first_deadline;
-        let fences: Vec<_> =
+        let is_worn = |grant: &Grant| grant.deadline + slack < deadline && self.now < grant.receipt.first_deadline;
+        let mut fences: Vec<_> =
             self.leased_before(id, request_id).into_iter().filter(is_worn).map(|it| it.fence).collect();
+        fences.dedup();
         if !fences.is_empty() {
             self.emit_in(id, Event::Extended { fences, deadline });
         }
         // A repeated ack has to answer `ok` until the deadline that this reply gives.
-        let as_told_now = |grant: Grant| Grant { first_deadline: grant.deadline, ..grant };
+        let as_told_now =
+            |grant: Grant| Grant { receipt: Receipt { first_deadline: grant.deadline, ..grant.receipt }, ..grant };
         self.leased_before(id, request_id).into_iter().map(as_told_now).collect()
     }
 
-    /// Leases the heads of the lanes that have been ready longest.
+    /// Leases from the front of the lanes whose turn it is.
     pub fn lease(&mut self, id: SubscriptionId, request: &LeaseRequest) -> Result<Vec<Grant>, Problem> {
         let subscription = self.receiver(id)?;
-        let mut bytes = 0;
-        let heads: Vec<_> = (subscription.lanes.ready())
-            .flat_map(|lane| lane.queue.front())
-            .take(subscription.room().min(request.max_messages))
-            // An expired head waits for the next tick, which drops it.
-            .take_while(|head| head.position() >= self.log.start())
-            .take_while(|head| {
-                let first = bytes == 0;
-                bytes += head.max_bytes();
-                first || bytes <= limits::REPLY_BYTES
-            })
-            .map(|head| head.position())
-            .collect();
-        if heads.is_empty() {
+        let lanes = subscription.choose(request, self.log.start());
+        if lanes.is_empty() {
             return Ok(Vec::new());
         }
         let deadline = self.now + request.lease.unwrap_or(subscription.settings().lease);
         let (first_fence, consumer, request) =
             (self.next_number(), request.consumer.clone(), request.request_id.clone());
-        self.emit_in(id, Event::Leased { heads, first_fence, deadline, consumer, request });
-        Ok(self.subscription(id)?.leases.live.range(first_fence..).map(Leases::grant).collect())
+        let event = if lanes.iter().all(|(_, count)| *count == 1) {
+            let heads = lanes.into_iter().map(|(head, _)| head).collect();
+            Event::Leased { heads, first_fence, deadline, consumer, request }
+        } else {
+            Event::LeasedBatches { lanes, first_fence, deadline, consumer, request }
+        };
+        self.emit_in(id, event);
+        Ok(self.subscription(id)?.leases.since(first_fence).flat_map(|(fence, lease)| lease.grants(*fence)).collect())
     }
 }
 
@@ -191,24 +96,54 @@ impl Subscription {
         if self.pauses.whole() { 0 } else { (self.settings().max_in_flight as usize).saturating_sub(self.leases.len()) }
     }
 
+    /// The heads to lease, each with the number of messages to take from there on.
+    fn choose(&self, request: &LeaseRequest, log_start: Position) -> Vec<(Position, u8)> {
+        let (mut chosen, mut bytes) = (Vec::new(), 0);
+        let mut left = request.max_messages.min(self.buckets.total_tokens());
+        for lane in self.lanes.ready().take(self.room().min(left)) {
+            let most = match request.max_per_key {
+                // A lane is ready only while its key has a token.
+                1 => 1,
+                most => self.buckets.tokens(&lane.key).min(most.into()),
+            };
+            let items = (lane.queue.iter().take(most.min(left)).enumerate())
+                // An expired message waits for the next tick, which drops it.
+                .take_while(|(_, item)| item.position() >= log_start)
+                .take_while(|(place, item)| {
+                    *place == 0 || !self.lanes.gate().is_some_and(|gate| gate.closes(&lane.key, **item))
+                })
+                .take_while(|(_, item)| {
+                    let first = bytes == 0;
+                    bytes += item.max_bytes();
+                    first || bytes <= limits::REPLY_BYTES
+                });
+            let (Some(head), count @ 1..) = (lane.head(), items.count()) else { break };
+            chosen.push((head, count as u8));
+            left -= count;
+        }
+        chosen
+    }
+
     pub(crate) fn on_leased(
         &mut self,
-        heads: &[Position],
+        lanes: impl Iterator<Item = (Position, u8)>,
         first_fence: Fence,
         deadline: Time,
         consumer: Option<&Label>,
         request: Option<&Label>,
         now: Time,
     ) -> Applied {
-        for (fence, head) in (first_fence..).zip(heads) {
-            let id = self.lane_with_head(*head)?;
+        let mut fence = first_fence;
+        for (head, count) in lanes {
+            let id = self.lane_with_head(head)?;
             let lane = self.lanes.get(id);
-            if lane.status != Status::Open {
-                return Err(Broken("a lane that is not open was leased"));
+            if lane.status != Status::Open || !(1..=lane.queue.len()).contains(&count.into()) {
+                return Err(Broken("a lane that is not open, or is too short, was leased"));
             }
+            let followers = lane.queue.range(1..count.into()).map(|it| Member { position: it.position(), void: false });
             let lease = Lease {
                 key: lane.key.clone(),
-                position: *head,
+                position: head,
                 attempt: lane.attempts_used().saturating_add(1),
                 consumer: consumer.cloned(),
                 started_at: now,
@@ -216,13 +151,14 @@ impl Subscription {
                 void: false,
                 first_deadline: deadline,
                 request: request.cloned(),
+                batch: Batch { acked: 0, followers: followers.collect() },
             };
-            self.lanes.edit(id, |lane| lane.status = Status::Leased(fence));
-            self.leases.live.insert(fence, lease);
-            self.leases.deadlines.insert((deadline, fence));
+            let throttled = self.buckets.spend(&lease.key, count.into());
+            self.lanes.edit(id, |lane| (lane.status, lane.throttled) = (Status::Leased(fence), throttled));
+            self.leases.add(fence, lease);
+            fence += u64::from(count);
         }
-        let fences = (first_fence, first_fence + heads.len() as u64);
-        self.leases.by_request.extend(request.map(|request| (request.clone(), fences)));
+        request.into_iter().for_each(|request| self.leases.add_request(request, first_fence, fence));
         Ok(())
     }
 }

@@ -7,42 +7,51 @@
 //!
 //! This crate does no I/O, and knows no clock, store, HTTP or Kubernetes.
 
+mod buckets;
 mod configure;
 mod dead_letters;
 #[cfg(test)]
 mod driver;
 mod expire;
+mod filter;
 mod jobs;
 pub mod journal;
 mod lane;
 mod lanes;
 mod lease;
+mod leases;
 mod log;
 mod operate;
 #[cfg(test)]
 mod properties;
 mod publish;
 mod requests;
+mod ring;
 #[cfg(test)]
 mod scenarios;
 mod seek;
 mod settle;
 mod signature;
+mod snapshot;
 mod stream;
 mod subscription;
+mod throttle;
+mod turns;
 mod view;
 
 pub use dead_letters::{DeadGroup, Dying};
+pub use filter::passes;
 pub use jobs::{Job, Stage};
 pub use journal::Entry;
 pub use lane::Item;
-pub use lease::{Grant, LeaseRequest};
+pub use lease::LeaseRequest;
+pub use leases::{Grant, Receipt};
 pub use log::Log;
 pub use operate::Order;
-pub use publish::{Draft, Due, Original};
+pub use publish::{Draft, Due, Fired, Original};
 pub use requests::PublishRequest;
-pub use seek::SeekPreview;
-pub use settle::{Receipt, Verdict};
+pub use seek::{Refill, SeekPreview};
+pub use settle::Verdict;
 pub use stream::{Broken, Effect, Stream};
 pub use subscription::Subscription;
 pub use view::{LanePlace, LaneView, Whereabouts};

@@ -235,9 +235,7 @@ impl Subscription {
     pub(crate) fn on_skipped(&mut self, key: &Key, position: Position) -> Applied {
         let id = self.lane_of(key)?;
         let (place, _) = self.find_message(key, &[position]).ok_or(Broken("a skipped message is not in its lane"))?;
-        if place == 0 {
-            self.void_lease(id);
-        }
+        self.void_lease(id, |leased, _| leased == position);
         self.copies.remove(&position);
         self.lanes.edit(id, |lane| {
             lane.queue.remove(place);

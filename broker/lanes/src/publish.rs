@@ -1,12 +1,15 @@
 //! Messages entering a stream: published, scheduled, fired or cancelled.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::BTreeMap;
 
+use bytes::Bytes;
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use keylane_model::{Code, Duration, Key, Offset, Position, Problem, Time, wire::Published};
 
 use crate::{
     Effect, Item, PublishRequest, Stream,
     journal::{Accepted, Body, Fact, Kind, Origin, Record, StreamConfig},
+    passes,
     stream::{Applied, Broken},
 };
 
@@ -15,6 +18,8 @@ use crate::{
 pub struct Draft {
     pub key: Key,
     pub body: Body,
+    /// For filters, which cannot see into a chunk.
+    pub headers: Bytes,
     pub payload_bytes: usize,
     pub due: Option<Due>,
     /// The hash of its key and `idempotency_key`.
@@ -27,6 +32,15 @@ pub struct Draft {
 pub enum Due {
     At(Time),
     After(Duration),
+}
+
+/// A scheduled message whose time has come.
+#[derive(Clone, Debug)]
+pub struct Fired {
+    pub origin: Origin,
+    pub key: Key,
+    pub body: Body,
+    pub headers: Bytes,
 }
 
 /// The message that used an idempotency key.
@@ -51,7 +65,14 @@ impl Stream {
         for draft in &mut drafts {
             draft.original.take_if(|original| original.at + config.settings.dedup_window <= self.now);
         }
-        self.admit(config, &drafts)?;
+        let mut seen = HashSet::new();
+        let is_new = |(_, draft): &(usize, &Draft)| {
+            draft.original.is_none() && draft.idempotency.is_none_or(|hash| seen.insert(hash))
+        };
+        let mut new: Vec<_> = drafts.iter().enumerate().filter(is_new).collect();
+        self.admit(config, &new)?;
+        new.retain(|(_, draft)| self.scheduled_for(draft.due).is_none());
+        self.filter(new.into_iter().map(|(_, draft)| (&draft.key, &*draft.headers)));
 
         let (mut reply, mut used) = (Vec::new(), HashMap::new());
         for draft in drafts {
@@ -92,8 +113,9 @@ impl Stream {
     }
 
     /// Puts scheduled messages, whose time has come, at the end of the log.
-    pub fn fire(&mut self, messages: Vec<(Origin, Key, Body)>) {
-        for (origin, key, body) in messages {
+    pub fn fire(&mut self, messages: Vec<Fired>) {
+        self.filter(messages.iter().map(|message| (&message.key, &*message.headers)));
+        for Fired { origin, key, body, .. } in messages {
             assert!(origin.due.is_some_and(|due| due <= self.now), "a message never fires early");
             let kind = Kind::Fired { offset: self.log.next_offset(), origin };
             self.emit(Fact::Message(Record { key, kind, body, idempotency: None }));
@@ -121,14 +143,8 @@ impl Stream {
     }
 
     /// Holds the messages that are not duplicates against the stream's limits.
-    fn admit(&self, config: &StreamConfig, drafts: &[Draft]) -> Result<(), Problem> {
+    fn admit(&self, config: &StreamConfig, new: &[(usize, &Draft)]) -> Result<(), Problem> {
         let limits = &config.settings.limits;
-        let mut seen = HashSet::new();
-        let is_new = |(_, draft): &(usize, &Draft)| {
-            draft.original.is_none() && draft.idempotency.is_none_or(|hash| seen.insert(hash))
-        };
-        let new: Vec<_> = drafts.iter().enumerate().filter(is_new).collect();
-
         let too_large = new.iter().filter(|(_, draft)| draft.payload_bytes as u64 > limits.max_message_size.0);
         Problem::for_batch(too_large.map(|(index, draft)| {
             let (bytes, most) = (draft.payload_bytes, limits.max_message_size);
@@ -139,28 +155,34 @@ impl Stream {
         if limits.max_backlog.is_none() && limits.max_backlog_per_key.is_none() {
             return Ok(());
         }
-        let limited: Vec<_> =
-            self.subscriptions().filter(|found| self.is_local(found) && !found.config().retained).collect();
-        let (mut joined, mut joined_by_key) = (0, HashMap::new());
-        Problem::for_batch(new.into_iter().filter_map(|(index, draft)| {
-            // A scheduled message needs room for itself, but takes none until it fires.
-            let (added, added_to_key) = if self.scheduled_for(draft.due).is_some() {
-                (1, 1)
-            } else {
-                joined += 1;
-                (joined, *joined_by_key.entry(&draft.key).and_modify(|count| *count += 1).or_insert(1))
-            };
-            let (subscription, limit) = limited.iter().find_map(|subscription| {
-                let lanes = &subscription.lanes;
+        let mut refusals = BTreeMap::new();
+        for subscription in self.subscriptions().filter(|found| self.is_local(found) && !found.config().retained) {
+            let (lanes, mut joined, mut joined_by_key) = (&subscription.lanes, 0, HashMap::new());
+            let takes = |draft: &Draft| subscription.filter().is_none_or(|it| passes(it, &draft.key, &draft.headers));
+            for (index, draft) in new.iter().filter(|(_, draft)| takes(draft)) {
+                // A scheduled message needs room for itself, but takes none until it fires.
+                let (added, added_to_key) = if self.scheduled_for(draft.due).is_some() {
+                    (1, 1)
+                } else {
+                    joined += 1;
+                    (joined, *joined_by_key.entry(&draft.key).and_modify(|count| *count += 1).or_insert(1))
+                };
                 let in_lane = lanes.find(&draft.key).map_or(0, |id| lanes.get(id).queue.len() as u64);
                 let exceeded = |limit: Option<u64>, backlog, name| limit.filter(|limit| backlog > *limit).map(|_| name);
-                exceeded(limits.max_backlog, lanes.backlog() + added, "max_backlog")
-                    .or(exceeded(limits.max_backlog_per_key, in_lane + added_to_key, "max_backlog_per_key"))
-                    .map(|limit| (&subscription.config().name, limit))
-            })?;
+                let limit = exceeded(limits.max_backlog, lanes.backlog() + added, "max_backlog").or(exceeded(
+                    limits.max_backlog_per_key,
+                    in_lane + added_to_key,
+                    "max_backlog_per_key",
+                ));
+                if let Some(limit) = limit {
+                    refusals.entry(*index).or_insert((&subscription.config().name, limit));
+                }
+            }
+        }
+        Problem::for_batch(refusals.into_iter().map(|(index, (subscription, limit))| {
             let detail =
                 format!("Subscription `{subscription}` is at `{limit}`. Wait for its consumers, or raise the limit.");
-            Some((index, Code::BacklogFull.because(detail)))
+            (index, Code::BacklogFull.because(detail))
         }))
     }
 
@@ -191,13 +213,13 @@ impl Stream {
         let retention = self.config().ok_or(Broken("a message came before the settings"))?.settings.retention;
         self.log.add(position.seq(), self.now, retention, record);
         match &record.kind {
-            Kind::Published { .. } => self.fan_out(position, record),
+            Kind::Published { offset } => self.fan_out(position, *offset, record),
             Kind::Scheduled { .. } => {
                 self.scheduled += 1;
                 self.effects.push(Effect::Scheduled(position));
             }
-            Kind::Fired { origin, .. } => {
-                self.fan_out(position, record);
+            Kind::Fired { origin, offset } => {
+                self.fan_out(position, *offset, record);
                 self.on_unscheduled(*origin, &record.key)?;
             }
             Kind::Redriven { subscription, letter } => {
@@ -215,13 +237,15 @@ impl Stream {
         Ok(())
     }
 
-    fn fan_out(&mut self, position: Position, record: &Record) {
+    fn fan_out(&mut self, position: Position, offset: Offset, record: &Record) {
         let item = Item::new(position, record.bytes());
         for subscription in self.subscriptions.values_mut() {
-            if subscription.not_before <= self.now {
-                subscription.edit_lane(&record.key, |lane| lane.queue.push_back(item));
-            } else {
+            if self.now < subscription.not_before {
                 subscription.first = position.next();
+            } else if self.turn.left_out.has(subscription.id, offset) {
+                subscription.filtered += 1;
+            } else {
+                subscription.edit_lane(&record.key, |lane| lane.queue.push_back(item));
             }
         }
     }

@@ -7,7 +7,7 @@ use keylane_model::{Code, Key, KeySelector, Position, Problem, SubscriptionId, w
 
 use crate::{
     Item, Job, STEP, Stage, Stream, Subscription,
-    journal::{Event, Task},
+    journal::{Event, Json, Task},
     lanes::Gate,
     stream::{Applied, Broken},
 };
@@ -19,6 +19,15 @@ pub struct SeekPreview {
     pub from_there_on: u64,
     /// Of the whole subscription.
     pub backlog: u64,
+}
+
+/// One step of a refill: the selected log messages from the seek's progress up to `next`, in order.
+#[derive(Clone, Debug, Default)]
+pub struct Refill {
+    pub items: Vec<(Key, Item)>,
+    /// Those that do not pass the seek's filter.
+    pub left_out: Vec<(Key, Position)>,
+    pub next: Position,
 }
 
 impl Stream {
@@ -41,6 +50,9 @@ impl Stream {
         if let Some(Job { task: Task::Seek { keys, skip_earlier, .. }, operation, .. }) = job {
             let (keys, skip_earlier) = (keys.clone(), *skip_earlier);
             let stamp = operation.as_ref().map(|operation| operation.stamp.clone());
+            if let Some(filter) = self.subscriptions[&id].filter() {
+                self.emit_in(id, Event::Narrowed(Box::new(Json(filter.clone()))));
+            }
             self.emit_in(id, Event::Located { from: from.max(self.log.start()), keys, skip_earlier, stamp });
         }
     }
@@ -64,9 +76,9 @@ impl Stream {
         self.emit_in(id, Event::Swept { heads, next });
     }
 
-    /// Gives the running seek the selected log messages from its progress up to `next`, in order.
-    pub fn refill(&mut self, id: SubscriptionId, items: Vec<(Key, Item)>, next: Position) {
+    pub fn refill(&mut self, id: SubscriptionId, Refill { items, left_out, next }: Refill) {
         let Some(end) = self.subscriptions.get(&id).and_then(Subscription::job).map(|job| job.span.1) else { return };
+        self.unmatch(id, left_out);
         self.emit_in(id, Event::Refilled { items, next });
         if next >= end {
             self.emit_in(id, Event::Finished);
@@ -83,6 +95,12 @@ impl Subscription {
             preview.from_there_on += (lane.queue.len() - before) as u64;
         }
         preview
+    }
+
+    /// The log messages from `from` on that wait in these lanes, in no order.
+    pub fn waiting_from(&self, keys: &KeySelector, from: Position) -> Vec<Position> {
+        let waiting = self.lanes.selected(keys).flat_map(|(_, lane)| &lane.queue);
+        waiting.map(|item| self.log_position(*item)).filter(|position| *position >= from).collect()
     }
 
     /// Whether the running seek has yet to put in its lane the message whose records are at `positions`.
@@ -123,9 +141,7 @@ impl Subscription {
         self.lanes.edit(id, |_| ());
         let queue = &self.lanes.get(id).queue;
         let head_stays = !skip_earlier && self.log_position(queue[0]) < from;
-        if !head_stays {
-            self.void_lease(id);
-        }
+        self.void_lease(id, |_, in_log| skip_earlier || in_log >= from);
         let copies = &mut self.copies;
         Ok(self.lanes.edit(id, |lane| {
             let (before, mut replayed) = (lane.queue.len(), Vec::new());

@@ -1,27 +1,21 @@
 //! How a lease ends (ack, nack, or running out) or is extended, and what then becomes of its message.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use keylane_model::{
     Duration, MaxAttempts, OnExhausted, Problem, Retry, SubscriptionId, Time, limits,
     wire::{NackAction, Outcome, ReceiptStatus},
 };
 
 use crate::{
-    STEP, Stream, Subscription,
-    journal::{Attempt, Ending, Event, Fence, Next, PastAttempt},
+    Receipt, STEP, Stream, Subscription,
+    journal::{AckedBatch, Attempt, Ending, Event, Fence, Next, PastAttempt},
     lane::Status,
-    lease::Lease,
+    leases::Lease,
     signature,
     stream::{Applied, Broken, Context},
 };
-
-/// What a receipt says, once its signature has been checked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Receipt {
-    pub fence: Fence,
-    pub first_deadline: Time,
-}
 
 /// What a consumer says of its messages.
 #[derive(Clone, Debug)]
@@ -44,6 +38,26 @@ impl Cause {
     }
 }
 
+/// The leases that a call names, in order, each with how far past its first unacked message the receipts reach.
+struct Named {
+    leases: Vec<(Fence, usize)>,
+    places: HashMap<Fence, usize>,
+}
+
+impl Named {
+    fn with_capacity(capacity: usize) -> Self {
+        Self { leases: Vec::with_capacity(capacity), places: HashMap::with_capacity(capacity) }
+    }
+
+    fn add(&mut self, fence: Fence, followers: usize) {
+        let place = *self.places.entry(fence).or_insert(self.leases.len());
+        match self.leases.get_mut(place) {
+            Some((_, furthest)) => *furthest = followers.max(*furthest),
+            None => self.leases.push((fence, followers)),
+        }
+    }
+}
+
 impl Stream {
     /// Acks or nacks. `None` stands for a receipt that is not this subscription's.
     pub fn settle(
@@ -53,13 +67,16 @@ impl Stream {
         verdict: Verdict,
     ) -> Result<Vec<ReceiptStatus>, Problem> {
         let leases = &self.subscription(id)?.leases;
-        let (mut fences, mut seen) = (Vec::with_capacity(receipts.len()), HashSet::with_capacity(receipts.len()));
-        let mut judge = |receipt: Receipt| match leases.get(receipt.fence) {
-            Some(lease) if lease.deadline > self.now => {
-                fences.extend(seen.insert(receipt.fence).then_some(receipt.fence));
+        let is_ack = matches!(verdict, Verdict::Ack);
+        let mut named = Named::with_capacity(receipts.len());
+        let mut judge = |receipt: Receipt| match leases.holder(receipt.number) {
+            Some((fence, lease)) if lease.deadline > self.now => {
+                let followers = (receipt.number - fence).checked_sub(lease.batch.acked);
+                followers.into_iter().for_each(|followers| named.add(fence, followers as usize));
                 true
             }
             Some(_) => false,
+            None if is_ack && leases.is_revoked(receipt.number) => false,
             // It cannot have run out before its first deadline, so it was settled, and this is a repeat.
             None => self.now < receipt.first_deadline,
         };
@@ -74,7 +91,7 @@ impl Stream {
                 give_up: action == NackAction::DeadLetter,
             },
         };
-        self.end_leases(id, &fences, cause);
+        self.end_leases(id, &named.leases, cause);
         Ok(statuses)
     }
 
@@ -88,16 +105,12 @@ impl Stream {
         let subscription = self.subscription(id)?;
         let deadline = self.now + lease.unwrap_or(subscription.settings().lease);
         let extended = |receipt: &Option<Receipt>| {
-            let lease = subscription.leases.get(receipt.as_ref()?.fence)?;
-            (lease.deadline > self.now && !lease.void).then(|| lease.deadline.max(deadline))
+            let (fence, lease) = subscription.leases.holder(receipt.as_ref()?.number)?;
+            (lease.deadline > self.now && !lease.void).then(|| (fence, lease.deadline.max(deadline)))
         };
-        let deadlines: Vec<_> = receipts.iter().map(extended).collect();
-        let fences: Vec<_> = receipts
-            .iter()
-            .zip(&deadlines)
-            .filter_map(|(receipt, new)| new.and(*receipt))
-            .map(|live| live.fence)
-            .collect();
+        let (fences, deadlines): (Vec<_>, Vec<_>) = receipts.iter().map(|receipt| extended(receipt).unzip()).unzip();
+        let mut fences: Vec<_> = fences.into_iter().flatten().collect();
+        fences.dedup();
         if !fences.is_empty() {
             self.emit_in(id, Event::Extended { fences, deadline });
         }
@@ -106,7 +119,7 @@ impl Stream {
 
     pub(crate) fn expire_leases(&mut self, id: SubscriptionId) {
         let over = self.subscriptions[&id].leases.deadlines().take_while(|(deadline, _)| *deadline <= self.now);
-        let fences: Vec<_> = over.take(STEP).map(|(_, fence)| fence).collect();
+        let fences: Vec<_> = over.take(STEP).map(|(_, fence)| (fence, 0)).collect();
         if !fences.is_empty() {
             self.end_leases(
                 id,
@@ -116,9 +129,10 @@ impl Stream {
         }
     }
 
-    fn end_leases(&mut self, id: SubscriptionId, fences: &[Fence], cause: Cause) {
-        let (mut leases, mut signature) = (Vec::with_capacity(fences.len()), None);
-        for &fence in fences {
+    /// An ack also settles this many followers. Anything else is charged to the first unacked message alone.
+    fn end_leases(&mut self, id: SubscriptionId, fences: &[(Fence, usize)], cause: Cause) {
+        let (mut leases, mut batches, mut signature) = (Vec::with_capacity(fences.len()), Vec::new(), None);
+        for &(fence, followers) in fences {
             let random = if cause.outcome == Outcome::Acked { 0 } else { self.random() };
             let subscription = &self.subscriptions[&id];
             let Some(lease) = subscription.leases.get(fence) else { continue };
@@ -130,14 +144,20 @@ impl Stream {
                     Next::DeadLetter { signature: signature.clone() }
                 });
             let (number, consumer, started_at) = (lease.attempt, lease.consumer.clone(), lease.started_at);
-            leases.push(Ending {
-                position: lease.position,
-                attempt: Attempt { fence, number, consumer, started_at, ended_at },
-                next,
-            });
+            let attempt = Attempt { fence, number, consumer, started_at, ended_at };
+            let first = Ending { position: lease.position, attempt, next };
+            if cause.outcome == Outcome::Acked && followers > 0 {
+                batches
+                    .push(AckedBatch { first, followers: lease.batch.followers.range(..followers).copied().collect() });
+            } else {
+                leases.push(first);
+            }
         }
         if !leases.is_empty() {
             self.emit_in(id, Event::Ended { outcome: cause.outcome, error: cause.error, leases });
+        }
+        if !batches.is_empty() {
+            self.emit_in(id, Event::AckedBatches(batches));
         }
     }
 }
@@ -170,21 +190,26 @@ impl Subscription {
         ending: &Ending,
         context: &mut Context,
     ) -> Applied {
-        let lease = self.leases.remove(ending.attempt.fence)?;
-        let id = self.lane_of(&lease.key)?;
-        if ending.next != Next::Nothing && self.lanes.get(id).head() != Some(lease.position) {
+        let (fence, now) = (ending.attempt.fence, context.now);
+        let lease = self.leases.get_mut(fence)?;
+        let (id, position) = (self.lanes.find(&lease.key).ok_or(Broken("a lease has no lane"))?, lease.position);
+        if ending.next != Next::Nothing && self.lanes.get(id).head() != Some(position) {
             return Err(Broken("a leased message is not at the head of its lane"));
         }
-        let now = context.now;
+        let goes_on = outcome == Outcome::Acked && lease.move_on();
+        if !goes_on {
+            self.leases.remove(fence, now)?;
+        }
         let (gone, trouble) = self.lanes.edit(id, |lane| {
             lane.status = match ending.next {
+                _ if goes_on => Status::Leased(fence),
                 Next::RetryAt(due) if due > now => Status::Retrying(due),
                 Next::Held => Status::Held { expired: 0 },
                 _ => Status::Open,
             };
             if !matches!(ending.next, Next::Settled | Next::Nothing) {
                 let trouble = lane.trouble.get_or_insert_default();
-                trouble.attempts_used = lease.attempt - u32::from(outcome == Outcome::Released);
+                trouble.attempts_used = ending.attempt.number - u32::from(outcome == Outcome::Released);
                 trouble.history.add_attempt(PastAttempt {
                     attempt: ending.attempt.clone(),
                     outcome,
@@ -197,10 +222,10 @@ impl Subscription {
             }
         });
         if gone.is_some_and(|item| item.is_copy()) {
-            self.copies.remove(&lease.position);
+            self.copies.remove(&position);
         }
         if let (Next::DeadLetter { signature }, Some(trouble)) = (&ending.next, trouble) {
-            self.on_dead_lettered(lease.position, signature, *trouble, context);
+            self.on_dead_lettered(position, signature, *trouble, context);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Dying, Entry, Log, Subscription,
-    journal::{Event, Fact, Json, LetterRef, OperationRecord, Origin, Run, StreamConfig},
+    journal::{Event, Fact, Json, LeftOut, LetterRef, OperationRecord, Origin, Run, StreamConfig},
     requests::Requests,
 };
 
@@ -45,14 +45,15 @@ pub(crate) struct Context<'a> {
 }
 
 #[derive(Default)]
-struct Turn {
+pub(crate) struct Turn {
     facts: Vec<Fact>,
     bytes: usize,
     first_offset: u64,
     random: u64,
+    pub left_out: LeftOut,
 }
 
-/// Its serialized form is the snapshot, which may be taken between turns.
+/// Store it through [`Stream::snapshot`]: its serialized form is only a part of that.
 #[derive(Serialize, Deserialize)]
 pub struct Stream {
     pub(crate) id: StreamId,
@@ -74,7 +75,7 @@ pub struct Stream {
     runs: Vec<Run>,
     indexed_through: Seq,
     #[serde(skip)]
-    turn: Turn,
+    pub(crate) turn: Turn,
     #[serde(skip)]
     pub(crate) effects: Vec<Effect>,
 }
@@ -107,7 +108,10 @@ impl Stream {
         self.now = self.now.max(now);
         self.turn = Turn { first_offset: self.log.next_offset(), random: seed, ..Turn::default() };
         self.requests.forget_before(self.now);
-        self.subscriptions.values_mut().for_each(|subscription| subscription.lanes.wake(self.now));
+        for subscription in self.subscriptions.values_mut() {
+            subscription.wake(self.now);
+            subscription.leases.forget_revoked(self.now);
+        }
     }
 
     /// Whether this turn should take no further command.
@@ -209,8 +213,8 @@ impl Stream {
 
     /// Roughly the memory in use.
     pub fn footprint(&self) -> usize {
-        self.requests.footprint()
-            + self.subscriptions().map(|subscription| subscription.lanes.footprint()).sum::<usize>()
+        let of = |it: &Subscription| it.lanes.footprint() + it.buckets.footprint() + it.leases.footprint();
+        self.requests.footprint() + self.subscriptions().map(of).sum::<usize>()
     }
 
     /// Where the next fact goes.
@@ -259,7 +263,9 @@ impl Stream {
                 self.log.close_window();
             }
             Fact::Subscribed { subscription, config, not_before } => {
-                let added = Subscription::new(*subscription, (**config).clone(), position, *not_before);
+                let mut added = Subscription::new(*subscription, (**config).clone(), position, *not_before);
+                added.wake(self.now);
+                added.follow_settings();
                 self.subscriptions.insert(*subscription, added);
             }
             Fact::Unsubscribed(id) => {
@@ -277,6 +283,7 @@ impl Stream {
                 self.runs.extend(added);
                 self.runs.sort_by_key(|run| run.through);
             }
+            Fact::Filtered(left_out) => self.turn.left_out.clone_from(left_out),
         }
         Ok(())
     }
@@ -286,7 +293,9 @@ impl Event {
     /// The highest fence or operation number that it gives out.
     fn last_number(&self) -> u64 {
         match self {
-            Self::Leased { heads, first_fence, .. } => first_fence + heads.len().saturating_sub(1) as u64,
+            Self::Leased { first_fence, .. } | Self::LeasedBatches { first_fence, .. } => {
+                first_fence + self.leased().saturating_sub(1)
+            }
             Self::Recorded { operation, .. } | Self::Queued { operation: Some(operation), .. } => {
                 operation.stamp.number
             }

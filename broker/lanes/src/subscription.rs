@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use keylane_model::{Key, KeySelector, Position, SubscriptionId, SubscriptionSettings, Time};
+use keylane_model::{Filter, Key, KeySelector, Position, SubscriptionId, SubscriptionSettings, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     DeadGroup, Item, Job,
+    buckets::Buckets,
     journal::{Event, Json, SubscriptionConfig},
     lane::{Lane, Status},
     lanes::{LaneId, Lanes},
-    lease::Leases,
+    leases::Leases,
     operate::{Pauses, RecentOperations},
     stream::{Applied, Broken, Context},
 };
@@ -35,6 +36,13 @@ pub struct Subscription {
     /// They run one at a time, so no two can claim the same message.
     pub(crate) jobs: VecDeque<Job>,
     pub(crate) recent_operations: RecentOperations,
+    // A snapshot keeps those below apart.
+    #[serde(skip)]
+    pub(crate) buckets: Buckets,
+    #[serde(skip)]
+    pub(crate) filtered: u64,
+    #[serde(skip)]
+    pub(crate) seek_filter: Option<Filter>,
 }
 
 impl Subscription {
@@ -53,6 +61,9 @@ impl Subscription {
             expired: 0,
             jobs: VecDeque::new(),
             recent_operations: RecentOperations::default(),
+            buckets: Buckets::default(),
+            filtered: 0,
+            seek_filter: None,
         }
     }
 
@@ -71,17 +82,23 @@ impl Subscription {
     pub(crate) fn apply(&mut self, event: &Event, mut context: Context) -> Applied {
         match event {
             Event::Leased { heads, first_fence, deadline, consumer, request } => {
-                self.on_leased(heads, *first_fence, *deadline, consumer.as_ref(), request.as_ref(), context.now)
+                let lanes = heads.iter().map(|head| (*head, 1));
+                self.on_leased(lanes, *first_fence, *deadline, consumer.as_ref(), request.as_ref(), context.now)
+            }
+            Event::LeasedBatches { lanes, first_fence, deadline, consumer, request } => {
+                let lanes = lanes.iter().copied();
+                self.on_leased(lanes, *first_fence, *deadline, consumer.as_ref(), request.as_ref(), context.now)
             }
             Event::Extended { fences, deadline } => {
                 fences.iter().try_for_each(|fence| self.leases.extend(*fence, *deadline))
             }
-            Event::Ended { outcome, error, leases } => {
-                leases.iter().try_for_each(|ending| self.on_ended(*outcome, error.as_ref(), ending, &mut context))
-            }
+            Event::Ended { .. } | Event::AckedBatches(_) => event.endings().iter().try_for_each(|ended| {
+                ended.each.iter().try_for_each(|it| self.on_ended(ended.outcome, ended.error, it, &mut context))
+            }),
             Event::Expired { heads } => heads.iter().try_for_each(|head| self.on_expired(*head, context.log_start)),
             Event::Reconfigured(config) => {
                 self.config = (**config).clone();
+                self.follow_settings();
                 Ok(())
             }
             Event::Paused { keys, stamp } => {
@@ -113,6 +130,22 @@ impl Subscription {
                 Ok(())
             }
             Event::Finished => self.on_finished(context),
+            Event::Narrowed(filter) => {
+                self.seek_filter = Some(filter.0.clone());
+                Ok(())
+            }
+            Event::Unmatched { messages } => self.on_unmatched(messages),
+        }
+    }
+
+    /// Brings the buckets and the groups in line with the settings.
+    pub(crate) fn follow_settings(&mut self) {
+        let limit = self.settings().rate_limit.unwrap_or_default();
+        if self.buckets.limit() != limit {
+            self.replace_buckets(self.buckets.converted(limit));
+        }
+        if self.lanes.turns().fairness() != self.settings().fairness.as_ref() {
+            self.lanes.regroup(self.settings().fairness.clone());
         }
     }
 
@@ -125,7 +158,8 @@ impl Subscription {
     }
 
     pub(crate) fn edit_lane<T>(&mut self, key: &Key, change: impl FnOnce(&mut Lane) -> T) -> T {
-        self.lanes.edit_or_add(key, || self.pauses.cover(key), change)
+        let new = || Lane::new(key.clone(), self.pauses.cover(key), self.buckets.tokens(key) == 0);
+        self.lanes.edit_or_add(key, new, change)
     }
 
     /// The log message that a waiting one is, or is a copy of.
@@ -134,10 +168,11 @@ impl Subscription {
         original.unwrap_or(item.position())
     }
 
-    /// Takes a lane's head from its lease, if it has one. The lease then only keeps the lane closed until it ends.
-    pub(crate) fn void_lease(&mut self, id: LaneId) {
+    /// Takes messages from a lane's lease, if it has one. For them, it then only keeps the lane closed until it ends.
+    /// `is_taken` gets the position of each, and that of the log message that it is or was copied from.
+    pub(crate) fn void_lease(&mut self, id: LaneId, is_taken: impl Fn(Position, Position) -> bool) {
         if let Status::Leased(fence) = self.lanes.get(id).status {
-            self.leases.void(fence);
+            self.leases.void(fence, |at| is_taken(at, self.copies.get(&at).copied().unwrap_or(at)));
         }
     }
 

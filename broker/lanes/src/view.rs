@@ -11,7 +11,8 @@ use crate::{
     Stream, Subscription,
     journal::{History, Task},
     lane::{Lane, Status},
-    lease::Lease,
+    lanes::LaneId,
+    leases::Lease,
 };
 
 /// A lane's place in a sorted list.
@@ -51,8 +52,11 @@ impl Stream {
 impl Subscription {
     /// The counts, without `oldest_pending_at`, and the position whose entry has that time.
     pub fn stats(&self) -> (SubscriptionStats, Option<Position>) {
-        let (lanes, paused) = (self.lanes.counts(), self.pauses.whole());
-        let runnable = lanes.in_flight + if paused { 0 } else { lanes.ready };
+        let (mut lanes, paused, turns) = (self.lanes.counts(), self.pauses.whole(), self.lanes.turns());
+        if self.is_throttled() {
+            lanes.throttled += std::mem::take(&mut lanes.ready);
+        }
+        let runnable = lanes.in_flight + if paused { 0 } else { lanes.ready.saturating_sub(turns.surplus()) };
         let stats = SubscriptionStats {
             backlog: self.lanes.backlog(),
             in_flight: lanes.in_flight,
@@ -63,6 +67,9 @@ impl Subscription {
             paused,
             catching_up: self.jobs.iter().any(|job| matches!(job.task, Task::Seek { .. })),
             lanes,
+            filtered: self.filtered,
+            groups: turns.groups(),
+            groups_at_limit: turns.groups_at_limit(),
         };
         (stats, self.lanes.oldest())
     }
@@ -77,7 +84,8 @@ impl Subscription {
         limit: usize,
     ) -> Vec<LaneView> {
         let mut best = BinaryHeap::with_capacity(limit + 1);
-        for (_, lane) in self.lanes.selected(keys).filter(|(_, lane)| state.is_none_or(|state| lane.state() == state)) {
+        let lanes = self.lanes.selected(keys).map(|(_, lane)| lane);
+        for lane in lanes.filter(|lane| state.is_none_or(|state| self.state_of(lane) == state)) {
             let rank = match sort {
                 LaneSort::Backlog => u64::MAX - lane.queue.len() as u64,
                 LaneSort::Age => lane.head().map_or(0, Position::bits),
@@ -106,7 +114,18 @@ impl Subscription {
         let could_be_hot = stats.backlog >= Symptoms::HOT_BACKLOG && self.lanes.len() as u64 <= stats.backlog / 2 + 1;
         let is_hot = |lane: &&Lane| lane.queue.len() as u64 > stats.backlog / 2;
         let hot = could_be_hot.then(|| self.lanes.selected(&KeySelector::All).map(|(_, lane)| lane).find(is_hot));
+        let limit = self.buckets.limit();
+        let is_in = |key: &Key, check: &dyn Fn(LaneId) -> bool| self.lanes.find(key).is_some_and(check);
+        let is_throttled = |key: &&Key| is_in(key, &|id| self.lanes.get(id).state() == LaneState::Throttled);
+        let is_at_limit = |key: &&Key| is_in(key, &|id| self.lanes.turns().is_at_limit(id));
+        let throttled_key = || self.buckets.empty().map(|(_, key)| key).find(is_throttled).cloned();
+        let limited_key = || self.leases.iter().map(|lease| &lease.key).find(is_at_limit).cloned();
+        let group_limit =
+            settings.fairness.as_ref().and_then(|it| it.max_in_flight).filter(|_| stats.groups_at_limit > 0);
         Symptoms {
+            group_limit: group_limit.and_then(|most| Some((most, limited_key()?))),
+            key_rate: limit.per_key.filter(|_| stats.lanes.throttled > 0).and_then(|it| Some((it, throttled_key()?))),
+            total_rate: limit.total.filter(|rate| self.buckets.total_tokens() < rate.messages.div_ceil(10) as usize),
             now,
             retained: self.config().retained,
             max_in_flight: settings.max_in_flight.into(),
@@ -144,12 +163,14 @@ impl Subscription {
         let lane = self.lanes.find(key).map(|id| self.lanes.get(id));
         let waiting =
             |blocked_by| Whereabouts { state: DeliveryState::Waiting, blocked_by, history: History::default() };
+        let is_leased = |lane, position| {
+            let mut members = self.lease_on(lane).into_iter().flat_map(Lease::members);
+            members.any(|(member, _)| member.position == position && !member.void)
+        };
         match (self.find_message(key, positions), lane) {
-            (Some((0, _)), Some(lane)) => Some(Whereabouts {
+            (Some((0, position)), Some(lane)) => Some(Whereabouts {
                 state: match lane.status {
-                    Status::Leased(_) if self.lease_on(lane).is_some_and(|lease| !lease.void) => {
-                        DeliveryState::InFlight
-                    }
+                    Status::Leased(_) if is_leased(lane, position) => DeliveryState::InFlight,
                     Status::Retrying(_) => DeliveryState::Retrying,
                     Status::Held { .. } => DeliveryState::Held,
                     Status::Open | Status::Leased(_) => DeliveryState::Waiting,
@@ -157,6 +178,9 @@ impl Subscription {
                 blocked_by: None,
                 history: lane.trouble.as_ref().map(|trouble| trouble.history.clone()).unwrap_or_default(),
             }),
+            (Some((_, position)), Some(lane)) if is_leased(lane, position) => {
+                Some(Whereabouts { state: DeliveryState::InFlight, ..waiting(None) })
+            }
             (Some(_), Some(lane)) => Some(waiting(lane.head())),
             _ => self.is_loading(key, positions).then(|| waiting(None)),
         }
@@ -164,9 +188,9 @@ impl Subscription {
 
     /// The attempt that is under way on a message, if any.
     pub fn running_attempt(&self, key: &Key, positions: &[Position]) -> Option<wire::Attempt> {
-        let lease =
-            self.lease_on(self.lanes.get(self.lanes.find(key)?)).filter(|lease| positions.contains(&lease.position))?;
-        let (attempt, consumer, started_at) = (lease.attempt, lease.consumer.clone(), lease.started_at);
+        let lease = self.lease_on(self.lanes.get(self.lanes.find(key)?))?;
+        let (_, attempt) = lease.members().find(|(member, _)| positions.contains(&member.position))?;
+        let (consumer, started_at) = (lease.consumer.clone(), lease.started_at);
         Some(wire::Attempt { attempt, consumer, started_at, duration_ms: None, outcome: None, error: None })
     }
 
@@ -179,13 +203,17 @@ impl Subscription {
         let last_error = lane.trouble.as_ref().and_then(|trouble| trouble.history.last_error());
         let view = wire::Lane {
             key: lane.key.clone(),
-            state: lane.state(),
+            state: self.state_of(lane),
             backlog: lane.queue.len() as u64,
             head_id: None,
             oldest_pending_at: None,
             attempt: lease.map_or(lane.attempts_used(), |lease| lease.attempt),
             consumer: lease.and_then(|lease| lease.consumer.clone()),
-            next_attempt_at: if let Status::Retrying(due) = lane.status { Some(due) } else { None },
+            next_attempt_at: match lane.status {
+                Status::Retrying(due) => Some(due).max(self.buckets.next_token(&lane.key)),
+                Status::Open if !lane.paused => self.buckets.next_token(&lane.key),
+                _ => None,
+            },
             last_error: last_error.map(|error| error.to_string()),
             expired: if let Status::Held { expired } = lane.status { expired } else { 0 },
         };

@@ -7,6 +7,7 @@ mod text;
 
 mod access;
 mod duration;
+mod flow;
 mod ids;
 mod key;
 pub mod limits;
@@ -22,6 +23,7 @@ pub mod words;
 
 pub use access::{ApiKeyId, ApiKeySecret, Pattern, Permission, Scopes, SecretHash};
 pub use duration::Duration;
+pub use flow::{Fairness, Filter, Rate, RateLimit};
 pub use ids::{MessageId, Offset, OperationId, Position, Seq, StreamId, SubscriptionId};
 pub use key::{Key, KeySelector, Label};
 pub use name::Name;

@@ -8,7 +8,7 @@ use utoipa::{
     openapi::{ObjectBuilder, OneOfBuilder, RefOr, Schema, Type},
 };
 
-use crate::{Duration, FieldError, Name, Size, Time, limits, parse};
+use crate::{Duration, Fairness, FieldError, Filter, Name, RateLimit, Size, Time, limits, parse};
 
 const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
 /// The largest count that every JSON reader, and Kubernetes, holds exactly.
@@ -94,6 +94,13 @@ pub struct SubscriptionSettings {
     /// How long a dead letter is kept. At least `1s`.
     #[serde(default = "default_dead_letter_retention")]
     pub dead_letter_retention: Duration,
+    // Those below are left out when unset, so that a release from before them can read what is stored.
+    #[serde(default, deserialize_with = "parse::optional_object", skip_serializing_if = "Option::is_none")]
+    pub filter: Option<Filter>,
+    #[serde(default, deserialize_with = "parse::optional_object", skip_serializing_if = "Option::is_none")]
+    pub rate_limit: Option<RateLimit>,
+    #[serde(default, deserialize_with = "parse::optional_object", skip_serializing_if = "Option::is_none")]
+    pub fairness: Option<Fairness>,
 }
 
 const fn default_lease() -> Duration {
@@ -121,6 +128,9 @@ impl SubscriptionSettings {
             max_in_flight: default_max_in_flight(),
             retry: Retry::default(),
             dead_letter_retention: default_dead_letter_retention(),
+            filter: None,
+            rate_limit: None,
+            fairness: None,
         }
     }
 
@@ -128,6 +138,9 @@ impl SubscriptionSettings {
         FieldError::unless_within("lease", self.lease, limits::LEASE_MIN, limits::LEASE_MAX)?;
         FieldError::unless_within("max_in_flight", self.max_in_flight, 1, Self::MAX_IN_FLIGHT)?;
         FieldError::unless_within("dead_letter_retention", self.dead_letter_retention, SHORTEST_WINDOW, Duration::MAX)?;
+        self.filter.iter().try_for_each(Filter::validate)?;
+        self.rate_limit.iter().try_for_each(RateLimit::validate)?;
+        self.fairness.iter().try_for_each(Fairness::validate)?;
         self.retry.validate()
     }
 }
@@ -305,6 +318,15 @@ mod tests {
             (json!({"retry": {"max_attempts": "many"}}), "`retry.max_attempts`"),
             (json!({"retry": {"max_backoff": "1s"}}), "`retry.max_backoff`"),
             (json!({"retry": {"multiplier": 0.5}}), "`retry.multiplier`"),
+            (json!({"filter": ["a"]}), "`filter`"),
+            (json!({"filter": {"key_prefix": ""}}), "`filter.key_prefix`"),
+            (json!({"filter": {"headers": {"type": 7}}}), "`filter.headers.type`"),
+            (json!({"filter": {"headers": {"type": "x".repeat(8192)}}}), "`filter.headers`"),
+            (json!({"rate_limit": {"per_key": {"messages": 0, "per": "1s"}}}), "`rate_limit.per_key.messages`"),
+            (json!({"rate_limit": {"total": {"messages": 1, "per": "0s"}}}), "`rate_limit.total.per`"),
+            (json!({"rate_limit": {"total": {"messages": 1}}}), "`rate_limit.total`"),
+            (json!({"fairness": {"separator": ""}}), "`fairness.separator`"),
+            (json!({"fairness": {"separator": "/", "max_in_flight": 0}}), "`fairness.max_in_flight`"),
         ] {
             settings["stream"] = json!("orders");
             let refusal = subscription(settings).unwrap_err();

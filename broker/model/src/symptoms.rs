@@ -1,7 +1,7 @@
 //! The rules that turn a subscription's state into a sentence.
 
 use crate::{
-    Duration, Key, Label, Time, quoted,
+    Duration, Key, Label, Rate, Time, quoted,
     wire::{Cause, Finding, Health, SubscriptionStats},
     words::{counted, number, span},
 };
@@ -26,6 +26,12 @@ pub struct Symptoms {
     pub oldest_lease: Option<(Key, Option<Label>, Time)>,
     pub a_held_key: Option<Key>,
     pub a_retrying_key: Option<Key>,
+    /// `fairness.max_in_flight`, and a key of a group that waits at it.
+    pub group_limit: Option<(u32, Key)>,
+    /// `rate_limit.per_key`, and a key that has used it up.
+    pub key_rate: Option<(Rate, Key)>,
+    /// `rate_limit.total`, if less than a tenth of it is left.
+    pub total_rate: Option<Rate>,
     /// A lane with over half of the backlog, and its own.
     pub hot_key: Option<(Key, u64)>,
 }
@@ -57,6 +63,9 @@ impl Symptoms {
         if !paused && lanes.ready > 0 && lanes.in_flight >= self.max_in_flight {
             let (limit, waiting) = (number(self.max_in_flight), lanes_are(lanes.ready));
             find(Cause::InFlightLimit, by_age, format!("At the in-flight limit of {limit}: {waiting} waiting."), None);
+        }
+        if !paused {
+            self.limits().for_each(|(cause, summary, key)| find(cause, by_age, summary, key));
         }
         if let Some((key, consumer, since)) = self.oldest_lease.as_ref().filter(|(.., at)| *at + self.lease < self.now)
         {
@@ -105,6 +114,24 @@ impl Symptoms {
     /// What to say when there is no finding.
     pub fn all_clear(&self) -> &'static str {
         if self.stats.backlog == 0 { "Nothing is waiting." } else { "No message has waited long." }
+    }
+
+    /// The opt-in limits that keep lanes waiting.
+    fn limits(&self) -> impl Iterator<Item = (Cause, String, Option<&Key>)> {
+        let SubscriptionStats { lanes, groups_at_limit, .. } = self.stats;
+        let waiting = lanes.ready + lanes.throttled;
+        let total = self.total_rate.filter(|_| waiting > 0).map(|rate| {
+            (Cause::RateLimit, format!("At the total rate limit of {rate}: {} waiting.", lanes_are(waiting)), None)
+        });
+        let per_key = self.key_rate.as_ref().filter(|_| total.is_none()).map(|(rate, key)| {
+            let summary = format!("{} throttled at {rate} for each key.", lanes_are(lanes.throttled));
+            (Cause::RateLimit, summary, Some(key))
+        });
+        let group = self.group_limit.as_ref().map(|(most, key)| {
+            let (most, groups) = (number((*most).into()), counted(groups_at_limit, "group"));
+            (Cause::GroupLimit, format!("The limit of {most} in flight holds back {groups}."), Some(key))
+        });
+        [total, per_key, group].into_iter().flatten()
     }
 
     fn age(&self) -> Duration {
@@ -175,6 +202,24 @@ mod tests {
         assert_eq!(
             said(|it| it.oldest_lease = Some((key.clone(), Some("w\n1".parse().unwrap()), ago(300)))),
             ["Trouble: Consumer \"w\\n1\" has held one message for 5 min."]
+        );
+    }
+
+    #[test]
+    fn a_limit_is_named_when_it_keeps_lanes_waiting() {
+        let (rate, key): (_, Key) = (Rate { messages: 1000, per: Duration::from_secs(1) }, "a/1".parse().unwrap());
+        assert_eq!(
+            said(|it| it.total_rate = Some(rate)),
+            ["Notice: At the total rate limit of 1,000 per 1s: 3 lanes are waiting."]
+        );
+        assert_eq!(said(|it| (it.total_rate, it.stats.lanes.ready) = (Some(rate), 0)), [""; 0]);
+        assert_eq!(
+            said(|it| (it.key_rate, it.stats.lanes.throttled) = (Some((rate, key.clone())), 1)),
+            ["Notice: 1 lane is throttled at 1,000 per 1s for each key."]
+        );
+        assert_eq!(
+            said(|it| (it.group_limit, it.stats.groups_at_limit) = (Some((5, key.clone())), 2)),
+            ["Notice: The limit of 5 in flight holds back 2 groups."]
         );
     }
 

@@ -23,13 +23,14 @@ impl Call for Receive {
     type Reply = Received;
 
     async fn run(&self, owner: &Owner, subject: &Subject) -> Answer<Received> {
-        let (id, wire::Receive { max_messages, wait, consumer, lease, request_id, ack }) =
+        let (id, wire::Receive { max_messages, max_per_key, wait, consumer, lease, request_id, ack }) =
             (subject.subscription()?, &self.0);
         owner.check_whole()?;
         let texts = ack.as_deref().unwrap_or_default();
         let receipts = owner.signer.verify(id, texts);
         let request = LeaseRequest {
-            max_messages: max_messages.unwrap_or(1) as usize,
+            max_messages: max_messages.or(*max_per_key).unwrap_or(1) as usize,
+            max_per_key: max_per_key.unwrap_or(1) as u8,
             lease: *lease,
             consumer: consumer.clone(),
             request_id: request_id.clone(),
@@ -123,7 +124,7 @@ async fn deliveries(owner: &Owner, id: SubscriptionId, grants: &[Grant]) -> Answ
             published_at: logged.at,
             attempt: grant.attempt,
             fence: grant.fence,
-            receipt: owner.signer.sign(id, grant),
+            receipt: owner.signer.sign(id, grant.receipt),
             lease_expires_at: grant.deadline,
         });
     }

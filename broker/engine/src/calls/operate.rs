@@ -7,7 +7,7 @@ use keylane_lanes::{
     journal::{Json, Task, text_hash},
 };
 use keylane_model::{
-    Code, Key, KeySelector, MessageId, OperationId, Position, SubscriptionId,
+    Code, Filter, Key, KeySelector, MessageId, OperationId, Position, SubscriptionId,
     wire::{Accepted, Changes, DeadLetterSelector, Done, Target},
 };
 use serde::{Deserialize, Serialize};
@@ -115,7 +115,8 @@ impl Call for DryRun {
         match &self.0 {
             Task::Seek { keys, target, skip_earlier } => preview_seek(owner, id, keys, *target, *skip_earlier).await,
             Task::Redrive { selector, limit } | Task::Discard { selector, limit } => {
-                let count = count_letters(owner, id, selector, Position::default(), limit.unwrap_or(u64::MAX)).await?;
+                let count =
+                    count_letters(owner, id, selector, None, Position::default(), limit.unwrap_or(u64::MAX)).await?;
                 let counted_before =
                     owner.peek(|stream| stream.now() + keylane_model::Duration::from_millis(1)).await?;
                 let dead_before = selector.dead_before.into_iter().chain([counted_before]).min();
@@ -140,26 +141,34 @@ async fn preview_seek(
     let target = owner.run(move |core| core.stream.reader(id).and(core.stream.pin(target))).await?;
     let ((from, first_offset), selected) = (locate(owner, target).await?, keys.clone());
     let read = move |core: &mut Core| {
-        let log = core.stream.log();
-        Ok((core.stream.reader(id)?.preview_seek(&selected, from), log.end(), log.next_offset()))
+        let (log, reader) = (core.stream.log(), core.stream.reader(id)?);
+        let filter = reader.filter().map(|filter| (filter.clone(), reader.waiting_from(&selected, from)));
+        Ok((reader.preview_seek(&selected, from), filter.unzip(), log.end(), log.next_offset()))
     };
-    let (lanes, end, next_offset) = owner.run(read).await?;
-    let mut retained = next_offset - first_offset;
-    if *keys != KeySelector::All {
+    let (lanes, (filter, waiting), end, next_offset) = owner.run(read).await?;
+    let (filter, mut waiting) = (filter.as_ref(), waiting.unwrap_or_default());
+    waiting.sort_unstable();
+    // Of the retained messages: those that pass the filter, and those that do not and are waiting.
+    let (mut passing, mut unmatched) = (next_offset - first_offset, 0);
+    if *keys != KeySelector::All || filter.is_some() {
         let mut walk = Walk::new(owner, keys, from..end);
-        retained = 0;
+        passing = 0;
         while let Some(messages) = walk.next().await? {
-            retained += messages.len() as u64;
+            for stored in messages {
+                let passes = owner.passes(filter, &stored.record).await?;
+                passing += u64::from(passes);
+                unmatched += u64::from(!passes && waiting.binary_search(&stored.position).is_ok());
+            }
         }
     }
     let selector = DeadLetterSelector { keys: keys.clone(), ..DeadLetterSelector::default() };
-    let (replayed, skipped) =
-        (retained.saturating_sub(lanes.from_there_on), if skip_earlier { lanes.before } else { 0 });
+    let replayed = (passing + unmatched).saturating_sub(lanes.from_there_on);
+    let skipped = unmatched + if skip_earlier { lanes.before } else { 0 };
     let changes = Changes {
         count: None,
         replayed: Some(replayed),
         skipped: Some(skipped),
-        dead_letters_removed: Some(count_letters(owner, id, &selector, from, u64::MAX).await?),
+        dead_letters_removed: Some(count_letters(owner, id, &selector, filter, from, u64::MAX).await?),
         backlog: Some(lanes.backlog + replayed - skipped),
     };
     Ok(Done { changes, offset: Some(first_offset), ..Done::default() })
@@ -169,6 +178,7 @@ async fn count_letters(
     owner: &Owner,
     id: SubscriptionId,
     selector: &DeadLetterSelector,
+    filter: Option<&Filter>,
     from: Position,
     limit: u64,
 ) -> Answer<u64> {
@@ -180,11 +190,11 @@ async fn count_letters(
     };
     let most = owner.run(in_groups).await?.min(limit);
     let whole_groups = DeadLetterSelector { signature: None, ..selector.clone() } == DeadLetterSelector::default();
-    if whole_groups && from == Position::default() {
+    if whole_groups && filter.is_none() && from == Position::default() {
         return Ok(most);
     }
     owner.caught_up().await?;
-    Search::in_log_order(owner.letters(id), selector, from).await?.count(most).await
+    Search::in_log_order(owner.letters(id), selector, from).await?.count(most, |letter| letter.passes(filter)).await
 }
 
 /// Drops a subscription that has been deleted from the catalog.

@@ -50,12 +50,14 @@ impl Call for Publish {
         if messages.iter().any(|message| message.deliver_at.is_some() || message.delay.is_some()) {
             owner.room_to_derive().await?;
         }
-        let bodies = owner.bodies(messages.iter().map(content).collect()).await?;
+        let contents: Vec<_> = messages.iter().map(content).collect();
+        let headers: Vec<_> = contents.iter().map(|content| content.headers.clone()).collect();
+        let bodies = owner.bodies(contents).await?;
         let chunk = |body: &Body| if let Body::Chunked { chunk, .. } = body { Some(*chunk) } else { None };
         let mut chunks: Vec<ChunkId> = bodies.iter().filter_map(chunk).collect();
         chunks.dedup();
 
-        let outcome = store(owner, messages.iter().zip(bodies).map(draft).collect(), request).await;
+        let outcome = store(owner, messages.iter().zip(bodies).zip(headers).map(draft).collect(), request).await;
         if matches!(&outcome, Err(Refusal::Problem(problem)) if problem.code != Code::OutcomeUnknown) {
             owner.journal.abandon(&chunks).await;
         }
@@ -122,10 +124,11 @@ fn content(message: &wire::Publish) -> Content {
     }
 }
 
-fn draft((message, body): (&wire::Publish, Body)) -> Draft {
+fn draft(((message, body), headers): ((&wire::Publish, Body), Bytes)) -> Draft {
     Draft {
         key: message.key.clone(),
         body,
+        headers,
         payload_bytes: message.payload.as_json().len(),
         due: message.deliver_at.map(Due::At).or(message.delay.map(Due::After)),
         idempotency: message.idempotency_key.as_ref().map(|given| digest(&[message.key.as_str(), given.as_str()])),

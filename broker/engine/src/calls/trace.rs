@@ -2,10 +2,11 @@
 
 use keylane_lanes::{
     Entry, Whereabouts,
-    journal::{Event, Fact, History, Logged, Next, PastAttempt},
+    journal::{Endings, Event, Fact, History, Logged, Next, PastAttempt},
+    passes,
 };
 use keylane_model::{
-    Code, Key, MessageId, Name, OperationId, Permission, Position, Scopes, Seq, SubscriptionId, limits,
+    Code, MessageId, Name, OperationId, Permission, Position, Scopes, Seq, SubscriptionId, limits,
     wire::{self, Action, DeliveryState, DeliveryTrace, TracedAction},
 };
 use serde::{Deserialize, Serialize};
@@ -104,8 +105,13 @@ async fn delivery(owner: &Owner, life: &Life, logged: Logged, id: SubscriptionId
     };
     let Some((standing, log_start, last)) = owner.peek(stand).await? else { return Ok(None) };
 
-    let mut story = Story { key: &life.key, logged, standing: &standing, history: History::default(), settled: None };
-    let seqs = entries_about(owner, &standing, log_start.max(logged.position.seq()), last).await?;
+    let history = History::default();
+    let mut story = Story { life, logged, standing: &standing, history, settled: None, is_passed_over: false };
+    let mut seqs = entries_about(owner, &standing, log_start.max(logged.position.seq()), last).await?;
+    // Its own entry says whether a filter left it out.
+    if logged.position.seq() >= log_start && seqs.first() != Some(&logged.position.seq()) {
+        seqs.insert(0, logged.position.seq());
+    }
     owner.journal.visit(&seqs, |entry| story.read(entry)).await?;
     let Story { mut history, mut settled, .. } = story;
     for (_, copy) in life.copies.iter().filter(|(of, _)| *of == id) {
@@ -168,22 +174,25 @@ async fn entries_about(owner: &Owner, standing: &Standing, first: Seq, last: Seq
 
 /// What the journal tells of one message in one subscription, read in order.
 struct Story<'a> {
-    key: &'a Key,
+    life: &'a Life,
     logged: Logged,
     standing: &'a Standing,
     history: History,
     /// `None` while it waits.
     settled: Option<DeliveryState>,
+    /// The filter of the seek that is located next leaves it out.
+    is_passed_over: bool,
 }
 
 impl Story<'_> {
     fn read(&mut self, entry: &Entry) {
         for (position, fact) in entry.positioned_facts() {
-            if let Fact::In(id, event) = fact
-                && *id == self.standing.id
-                && position > self.logged.position
-            {
-                self.note(event);
+            match fact {
+                Fact::In(id, event) if *id == self.standing.id && position > self.logged.position => self.note(event),
+                Fact::Filtered(left_out) if left_out.has(self.standing.id, self.logged.offset) => {
+                    self.settled = Some(DeliveryState::Filtered);
+                }
+                _ => {}
             }
         }
     }
@@ -191,9 +200,9 @@ impl Story<'_> {
     fn note(&mut self, event: &Event) {
         let is_it = |position: &Position| self.standing.positions.contains(position);
         let (stamp, settled) = match event {
-            Event::Ended { outcome, error, leases } => {
-                for ending in leases.iter().filter(|ending| is_it(&ending.position)) {
-                    let (attempt, outcome, error) = (ending.attempt.clone(), *outcome, error.clone());
+            _ if let Some(Endings { outcome, error, each }) = event.endings() => {
+                for ending in each.iter().filter(|ending| is_it(&ending.position)) {
+                    let (attempt, error) = (ending.attempt.clone(), error.cloned());
                     self.history.add_attempt(PastAttempt { attempt, outcome, error });
                     match ending.next {
                         Next::Settled => self.settled = Some(DeliveryState::Acked),
@@ -213,11 +222,17 @@ impl Story<'_> {
                 });
                 (stamp.as_ref(), gone)
             }
-            Event::Located { from, keys, skip_earlier, stamp } if keys.matches(self.key) => {
-                match (*from <= self.logged.position, *skip_earlier && self.settled.is_none()) {
-                    (true, _) => (stamp.as_ref(), None),
-                    (false, true) => (stamp.as_ref(), Some(DeliveryState::Skipped)),
-                    (false, false) => return,
+            Event::Narrowed(filter) => {
+                self.is_passed_over = !passes(&filter.0, &self.life.key, &self.life.content.headers);
+                return;
+            }
+            Event::Located { from, keys, skip_earlier, stamp } => {
+                let (is_passed_over, waits) = (std::mem::take(&mut self.is_passed_over), self.settled.is_none());
+                match (keys.matches(&self.life.key), *from <= self.logged.position) {
+                    (true, true) if !is_passed_over => (stamp.as_ref(), None),
+                    (true, true) if waits => (stamp.as_ref(), Some(DeliveryState::Filtered)),
+                    (true, false) if waits && *skip_earlier => (stamp.as_ref(), Some(DeliveryState::Skipped)),
+                    _ => return,
                 }
             }
             _ => return,

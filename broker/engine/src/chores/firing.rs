@@ -1,6 +1,6 @@
 //! Putting scheduled messages in the log when their time has come.
 
-use keylane_lanes::STEP;
+use keylane_lanes::{Fired, STEP};
 use keylane_model::{Position, Time};
 
 use super::{AT_ONCE, Chore, ROOM_POLL};
@@ -33,10 +33,12 @@ impl Chore for Firing {
             return Ok(Some(now + ROOM_POLL));
         }
         self.from = first.turn().0;
-        let (names, contents): (Vec<_>, _) = due.into_iter().map(|due| ((due.origin, due.key), due.content)).unzip();
+        let split = due.into_iter().map(|due| ((due.origin, due.key, due.content.headers.clone()), due.content));
+        let (names, contents): (Vec<_>, _) = split.unzip();
         let bodies = owner.bodies(contents).await?;
         let fire = |stream: &mut keylane_lanes::Stream, bodies: Vec<_>| {
-            stream.fire(names.into_iter().zip(bodies).map(|((origin, key), body)| (origin, key, body)).collect());
+            let fired = |((origin, key, headers), body)| Fired { origin, key, body, headers };
+            stream.fire(names.into_iter().zip(bodies).map(fired).collect());
         };
         owner.change_with(bodies, fire).await?;
         Ok(AT_ONCE)

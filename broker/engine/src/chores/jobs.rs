@@ -3,11 +3,11 @@
 //! All that removes dead letters runs here, one step after another, so no letter is removed twice.
 
 use keylane_lanes::{
-    Item, Job, STEP, Stage, Stream,
+    Item, Job, Refill, STEP, Stage, Stream,
     journal::{LetterRef, Task},
 };
 use keylane_model::{
-    Duration, KeySelector, Position, SubscriptionId, Time, limits,
+    Duration, Filter, KeySelector, Position, SubscriptionId, Time, limits,
     wire::{DeadLetterSelector, Target},
 };
 use keylane_store::Direction;
@@ -31,6 +31,7 @@ pub(crate) struct Jobs;
 struct Agenda {
     id: SubscriptionId,
     job: Option<Job>,
+    seek_filter: Option<Filter>,
     /// Its job is adding to lanes while consumers have work. With none, waiting for room might never end.
     can_wait: bool,
     /// When the oldest dead letter expires, and its group.
@@ -42,6 +43,7 @@ fn agendas(stream: &Stream) -> (Time, Vec<Agenda>) {
     let agendas = stream.subscriptions().map(|subscription| Agenda {
         id: subscription.id(),
         job: subscription.job().cloned(),
+        seek_filter: subscription.seek_filter().cloned(),
         can_wait: subscription.job().is_some_and(fills_lanes) && subscription.has_lane_to_lease(),
         expiry: subscription.next_letter_expiry().map(|(at, signature)| (at + EXPIRY_SLACK, signature)),
         retention: subscription.config().settings.dead_letter_retention,
@@ -59,10 +61,10 @@ impl Chore for Jobs {
     async fn step(&mut self, owner: &Owner) -> Answer<Option<Time>> {
         let (now, agendas) = owner.peek(agendas).await?;
         let mut next = None;
-        for Agenda { id, job, can_wait, expiry, retention } in agendas {
+        for Agenda { id, job, seek_filter, can_wait, expiry, retention } in agendas {
             let more_at = match (job, expiry) {
                 _ if can_wait && !owner.has_room_for_lanes() => Some(now + ROOM_POLL),
-                (Some(job), _) => advance(owner, id, job).await.map(|()| AT_ONCE)?,
+                (Some(job), _) => advance(owner, id, job, seek_filter.as_ref()).await.map(|()| AT_ONCE)?,
                 (None, Some((at, signature))) if at <= now => {
                     expire(owner, id, signature, now, retention).await.map(|()| AT_ONCE)?
                 }
@@ -74,15 +76,19 @@ impl Chore for Jobs {
     }
 }
 
-async fn advance(owner: &Owner, id: SubscriptionId, job: Job) -> Answer<()> {
+async fn advance(owner: &Owner, id: SubscriptionId, job: Job, seek_filter: Option<&Filter>) -> Answer<()> {
     let (selector, limit) = match &job.task {
-        Task::Seek { keys, target, .. } => return seek(owner, id, &job, keys, *target).await,
+        Task::Seek { keys, target, .. } => return seek(owner, id, &job, keys, *target, seek_filter).await,
         Task::Unblock { .. } => return owner.change(move |stream| stream.unblock_some(id)).await,
         Task::Redrive { selector, limit } | Task::Discard { selector, limit } => (selector, limit),
     };
     let from = if let Stage::Letters { next } = job.stage { next } else { Position::default() };
     let room = limit.map_or(u64::MAX, |limit| limit.saturating_sub(job.count));
-    let mut letters = if room == 0 { Vec::new() } else { select(owner, id, selector, from, job.queued).await? };
+    let mut letters = if room == 0 {
+        Vec::new()
+    } else {
+        select(owner, id, selector, from, |letter| letter.died < job.queued).await?
+    };
     letters.truncate(room.min(STEP as u64) as usize);
     if letters.is_empty() {
         return owner.change(move |stream| stream.finish_job(id)).await;
@@ -103,7 +109,14 @@ async fn advance(owner: &Owner, id: SubscriptionId, job: Job) -> Answer<()> {
     owner.change_with(owner.bodies(contents).await?, redrive).await
 }
 
-async fn seek(owner: &Owner, id: SubscriptionId, job: &Job, keys: &KeySelector, target: Target) -> Answer<()> {
+async fn seek(
+    owner: &Owner,
+    id: SubscriptionId,
+    job: &Job,
+    keys: &KeySelector,
+    target: Target,
+    filter: Option<&Filter>,
+) -> Answer<()> {
     let (start, end) = job.span;
     let from = match job.stage {
         Stage::Queued => {
@@ -113,7 +126,7 @@ async fn seek(owner: &Owner, id: SubscriptionId, job: &Job, keys: &KeySelector, 
         Stage::Sweeping { .. } | Stage::Unblocking { .. } => return owner.change(move |stream| stream.sweep(id)).await,
         Stage::Letters { next } => {
             let selector = DeadLetterSelector { keys: keys.clone(), ..DeadLetterSelector::default() };
-            let letters = select(owner, id, &selector, next, Position::MAX).await?;
+            let letters = select(owner, id, &selector, next, |letter| letter.passes(filter)).await?;
             if !letters.is_empty() {
                 return remove(owner, id, &letters).await;
             }
@@ -121,7 +134,7 @@ async fn seek(owner: &Owner, id: SubscriptionId, job: &Job, keys: &KeySelector, 
         }
         Stage::Refilling { next } => next,
     };
-    let (mut walk, mut items, mut bytes) = (Walk::new(owner, keys, from..end), Vec::new(), 0);
+    let (mut walk, mut refill, mut bytes) = (Walk::new(owner, keys, from..end), Refill::default(), 0);
     // The keys of one entry are no larger than that entry was, so a step may end between any two.
     while bytes < REFILL_BYTES
         && !walk.has_seen(REFILL_FACTS)
@@ -129,27 +142,31 @@ async fn seek(owner: &Owner, id: SubscriptionId, job: &Job, keys: &KeySelector, 
     {
         for stored in messages {
             bytes += stored.record.key.as_str().len() + size_of::<Item>();
-            items.push((stored.record.key.clone(), Item::new(stored.position, stored.record.bytes())));
+            if owner.passes(filter, &stored.record).await? {
+                refill.items.push((stored.record.key.clone(), Item::new(stored.position, stored.record.bytes())));
+            } else {
+                refill.left_out.push((stored.record.key, stored.position));
+            }
         }
     }
-    let next = walk.position();
-    owner.change(move |stream| stream.refill(id, items, next)).await
+    refill.next = walk.position();
+    owner.change(move |stream| stream.refill(id, refill)).await
 }
 
-/// The next selected letters in the order of the log, among those that died before `died_before`.
+/// The next selected letters in the order of the log, among those that are wanted.
 async fn select(
     owner: &Owner,
     id: SubscriptionId,
     selector: &DeadLetterSelector,
     from: Position,
-    died_before: Position,
+    is_wanted: impl Fn(&Letter) -> bool,
 ) -> Answer<Vec<Letter>> {
     owner.caught_up().await?;
     let mut search = Search::in_log_order(owner.letters(id), selector, from).await?;
     loop {
         let found = search.next().await?;
         let ended = found.is_empty();
-        let found: Vec<_> = found.into_iter().filter(|letter| letter.died < died_before).collect();
+        let found: Vec<_> = found.into_iter().filter(&is_wanted).collect();
         if ended || !found.is_empty() {
             return Ok(found);
         }

@@ -47,6 +47,11 @@ pub(crate) struct Pointer {
 }
 
 impl Letter {
+    /// A seek leaves a letter in the DLQ unless it passes the filter, and so is replayed.
+    pub fn passes(&self, filter: Option<&keylane_model::Filter>) -> bool {
+        filter.is_none_or(|filter| keylane_lanes::passes(filter, &self.key, &self.content.headers))
+    }
+
     pub(super) fn new(dying: &Dying, stored: &Stored, mut content: Content) -> Answer<Self> {
         content.history.get_or_insert_default().merge(dying.history.clone());
         Ok(Self {

@@ -73,12 +73,12 @@ impl<'a> Search<'a> {
         Ok(Vec::new())
     }
 
-    pub async fn count(mut self, limit: u64) -> Answer<u64> {
+    pub async fn count(mut self, limit: u64, counts: impl Fn(&Letter) -> bool) -> Answer<u64> {
         let mut count = 0;
         while count < limit
-            && let more @ 1.. = self.next().await?.len()
+            && let more @ [_, ..] = &*self.next().await?
         {
-            count += more as u64;
+            count += more.iter().filter(|letter| counts(letter)).count() as u64;
         }
         Ok(count.min(limit))
     }

@@ -64,7 +64,7 @@ pub(super) fn of(entry: &Entry) -> Vec<u64> {
 
 fn file_event(id: SubscriptionId, event: &Event, file: &mut impl FnMut(Term)) {
     match event {
-        Event::Ended { leases, .. } => leases.iter().for_each(|ending| match ending.next {
+        _ if let Some(ended) = event.endings() => ended.each.iter().for_each(|ending| match ending.next {
             Next::Settled => file(Term::Settled(id, ending.position)),
             _ => file(Term::Troubled(id, ending.position)),
         }),
@@ -75,7 +75,7 @@ fn file_event(id: SubscriptionId, event: &Event, file: &mut impl FnMut(Term)) {
         Event::LettersRemoved { letters, .. } => {
             letters.iter().for_each(|letter| file(Term::Settled(id, letter.position)));
         }
-        Event::Located { stamp: Some(_), .. } => file(Term::Seeks(id)),
+        Event::Located { stamp: Some(_), .. } | Event::Narrowed(_) => file(Term::Seeks(id)),
         _ => {}
     }
 }

@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use keylane_lanes::{
-    Entry, Stream,
-    journal::{Event, Fact},
-};
+use keylane_lanes::{Entry, Stream, journal::Fact};
 use keylane_model::{
     Duration, SubscriptionId, Time,
     wire::{Minute, Outcome},
@@ -47,11 +44,11 @@ impl Activity {
         }
         for fact in &entry.facts {
             match fact {
-                Fact::In(id, Event::Ended { outcome, leases, .. }) => {
+                Fact::In(id, event) if let Some(ended) = event.endings() => {
                     let minute = self.settled.entry(*id).or_default().current(now);
-                    match outcome {
-                        Outcome::Acked => minute.acked += leases.len() as u64,
-                        Outcome::Nacked | Outcome::LeaseExpired => minute.failed += leases.len() as u64,
+                    match ended.outcome {
+                        Outcome::Acked => minute.acked += ended.each.len() as u64,
+                        Outcome::Nacked | Outcome::LeaseExpired => minute.failed += ended.each.len() as u64,
                         Outcome::Released => {}
                     }
                 }

@@ -8,7 +8,7 @@ use std::{
 use foldhash::HashMap;
 use keylane_lanes::{
     Entry, Original, Stream,
-    journal::{Event, Fact, encode},
+    journal::{Event, Fact},
 };
 use keylane_model::{Duration, Time};
 use keylane_store::{Appended, Permanence};
@@ -95,14 +95,9 @@ impl CommitLoop {
         let owner = self.owner.clone();
         loop {
             let for_waiters = self.core.waiters.next_turn();
-            let due = self
-                .core
-                .stream
-                .next_tick()
-                .into_iter()
-                .chain(for_waiters)
-                .chain(self.core.stream.next_sign_of_life())
-                .min();
+            let stream = &self.core.stream;
+            let due = [stream.next_tick(), for_waiters, stream.next_sign_of_life(), stream.next_tidying()];
+            let due = due.into_iter().flatten().min();
             let command = tokio::select! {
                 biased;
                 () = owner.stop.cancelled() => break,
@@ -147,7 +142,7 @@ impl CommitLoop {
         core.stream.tick();
         match first {
             Some(command) => command(core),
-            // A backoff that ends changes the counts without an entry.
+            // A backoff that ends, or a token, changes the counts without an entry.
             None => self.owner.alarms.report.notify_one(),
         }
         for _ in 1..MAILBOX_COMMANDS {
@@ -169,7 +164,7 @@ impl CommitLoop {
         let entry = self.core.stream.finish(self.writer);
         let outcome = match (&entry, std::mem::take(&mut self.core.needs_fence)) {
             (Some(entry), _) => {
-                let bytes = encode(entry);
+                let bytes = entry.encode();
                 owner.written_bytes.fetch_add(bytes.len() as u64, Relaxed);
                 let trouble = Refusal::unknown("the database has not confirmed the commit");
                 self.endure(owner.journal.append(entry.seq, bytes, Permanence::Trimmable), &trouble).await?

@@ -19,9 +19,10 @@ use std::{
 
 use keylane_lanes::{
     Stream,
-    journal::{Body, Content},
+    journal::{Body, Content, Record},
+    passes,
 };
-use keylane_model::{Code, Position, Problem, Seq, StreamId, SubscriptionId, wire::Message};
+use keylane_model::{Code, Filter, Position, Problem, Seq, StreamId, SubscriptionId, wire::Message};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -201,6 +202,15 @@ impl Owner {
         let stored = self.journal.records(&[position]).await?.remove(0);
         let content = self.journal.content(&stored.record.body).await?;
         Ok((stored, content))
+    }
+
+    /// It reads a chunk only for headers that the filter needs.
+    pub async fn passes(&self, filter: Option<&Filter>, record: &Record) -> Answer<bool> {
+        let Some(filter) = filter else { return Ok(true) };
+        if filter.headers.is_empty() || !filter.matches_key(&record.key) {
+            return Ok(filter.matches_key(&record.key));
+        }
+        Ok(passes(filter, &record.key, &self.journal.content(&record.body).await?.headers))
     }
 
     /// A message of the log, as lists show it.

@@ -1,8 +1,8 @@
-//! Receipts: a lease's fence and first deadline, signed for one subscription.
+//! Receipts: a leased message's number and first deadline, signed for one subscription.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};
-use keylane_lanes::{Grant, Receipt};
+use keylane_lanes::Receipt;
 use keylane_model::{SubscriptionId, Time};
 use sha2::Sha256;
 
@@ -17,10 +17,11 @@ impl Signer {
         Self(Hmac::new_from_slice(&key).expect("HMAC takes a key of any length"))
     }
 
-    pub fn sign(&self, subscription: SubscriptionId, grant: &Grant) -> String {
+    pub fn sign(&self, subscription: SubscriptionId, receipt: Receipt) -> String {
         let mut bytes = [0; RECEIPT_BYTES];
         let (claim, tag) = bytes.split_at_mut(CLAIM_BYTES);
-        claim.copy_from_slice([grant.fence, grant.first_deadline.as_millis()].map(u64::to_be_bytes).as_flattened());
+        claim
+            .copy_from_slice([receipt.number, receipt.first_deadline.as_millis()].map(u64::to_be_bytes).as_flattened());
         tag.copy_from_slice(&self.mac(subscription, claim).finalize().into_bytes()[..RECEIPT_BYTES - CLAIM_BYTES]);
         let mut text = String::with_capacity(PREFIX.len() + RECEIPT_BYTES / 3 * 4) + PREFIX;
         BASE64_URL_SAFE_NO_PAD.encode_string(bytes, &mut text);
@@ -35,7 +36,7 @@ impl Signer {
             let (claim, tag) = bytes.split_at(CLAIM_BYTES);
             self.mac(subscription, claim).verify_truncated_left(tag).ok().filter(|()| length == RECEIPT_BYTES)?;
             let word = |index: usize| u64::from_be_bytes(claim.as_chunks().0[index]);
-            Some(Receipt { fence: word(0), first_deadline: Time::from_millis(word(1)) })
+            Some(Receipt { number: word(0), first_deadline: Time::from_millis(word(1)) })
         };
         receipts.iter().map(verify).collect()
     }
@@ -52,9 +53,9 @@ mod tests {
     #[test]
     fn a_receipt_works_only_unchanged_and_where_it_was_given_out() {
         let (signer, id, first_deadline) = (Signer::new([1; 32]), SubscriptionId(7), Time::from_millis(5000));
-        let grant = Grant { position: Default::default(), attempt: 1, fence: 9, first_deadline, deadline: Time::MAX };
-        let receipt = [signer.sign(id, &grant)];
-        assert_eq!(signer.verify(id, &receipt), [Some(Receipt { fence: 9, first_deadline })]);
+        let claim = Receipt { number: 9, first_deadline };
+        let receipt = [signer.sign(id, claim)];
+        assert_eq!(signer.verify(id, &receipt), [Some(claim)]);
         assert_eq!(signer.verify(SubscriptionId(8), &receipt), [None]);
         assert_eq!(Signer::new([2; 32]).verify(id, &receipt), [None]);
 

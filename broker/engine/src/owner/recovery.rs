@@ -2,10 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use keylane_lanes::{
-    Effect, Entry, Stream,
-    journal::{Fact, encode},
-};
+use keylane_lanes::{Effect, Entry, Stream, journal::Fact};
 use keylane_model::{Code, Seq, StreamId};
 use keylane_store::{
     Appended, Permanence,
@@ -63,7 +60,7 @@ pub(super) async fn recover(id: StreamId, resources: &Arc<Resources>) -> Answer<
             .filter(|_| resources.membership.owns(id))
             .ok_or_else(Refusal::moving)?;
         let takeover = state.stream.takeover(now, state.writer, receipt_key);
-        if state.journal.append(takeover.seq, encode(&takeover), Permanence::Permanent).await == Appended::Durable {
+        if state.journal.append(takeover.seq, takeover.encode(), Permanence::Permanent).await == Appended::Durable {
             break takeover;
         }
     };

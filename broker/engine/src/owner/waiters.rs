@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use keylane_lanes::{Grant, LeaseRequest, Receipt, Stream, Verdict};
+use keylane_lanes::{Grant, LeaseRequest, Stream, Verdict};
 use keylane_model::{Code, Label, Problem, SubscriptionId, Time, wire::NackAction};
 use tokio::sync::{mpsc, oneshot};
 
@@ -165,7 +165,6 @@ impl Drop for Lent {
 
 /// Ends leases that never reached their consumer, at no cost in attempts.
 pub(crate) fn release(stream: &mut Stream, id: SubscriptionId, grants: &[Grant]) {
-    let receipt = |grant: &Grant| Some(Receipt { fence: grant.fence, first_deadline: grant.first_deadline });
     let verdict = Verdict::Nack { action: NackAction::Release, error: None, retry_after: None };
-    drop(stream.settle(id, &grants.iter().map(receipt).collect::<Vec<_>>(), verdict));
+    drop(stream.settle(id, &grants.iter().map(|grant| Some(grant.receipt)).collect::<Vec<_>>(), verdict));
 }

@@ -217,7 +217,7 @@ pub(crate) async fn is_closed(store: &dyn Store, stream: StreamId) -> Answer<boo
 pub(crate) async fn close(store: &dyn Store, stream: StreamId, at: Time) -> Answer<()> {
     while let (last, false) = tail(store, stream).await? {
         let entry = Entry { seq: last + 1, writer: 0, at, first_offset: 0, facts: vec![Fact::Closed] };
-        store.append(stream, entry.seq, encode(&entry), Permanence::Permanent).await?;
+        store.append(stream, entry.seq, entry.encode(), Permanence::Permanent).await?;
     }
     Ok(())
 }

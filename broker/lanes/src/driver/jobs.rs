@@ -7,8 +7,9 @@ use keylane_model::{
 
 use super::Driver;
 use crate::{
-    Dying, Item, Job, Stage,
-    journal::{LetterRef, Logged, Record, Task, text_hash},
+    Dying, Item, Job, Refill, Stage,
+    journal::{Body, LetterRef, Logged, Record, Task, text_hash},
+    passes,
 };
 
 #[derive(Clone, Debug)]
@@ -59,9 +60,11 @@ impl Driver {
             Step::Locate(from) => self.stream.locate(id, from),
             Step::Sweep => self.stream.sweep(id),
             Step::Refill { messages, next } => {
+                let (items, left_out): (Vec<_>, Vec<_>) =
+                    messages.into_iter().partition(|at| self.passes(self.record(*at)));
                 let item = |at| (self.record(at).key.clone(), Item::new(at, self.record(at).bytes()));
-                let items = messages.into_iter().map(item).collect();
-                self.stream.refill(id, items, next);
+                let left_out = left_out.into_iter().map(|at| (self.record(at).key.clone(), at)).collect();
+                self.stream.refill(id, Refill { items: items.into_iter().map(item).collect(), left_out, next });
             }
             Step::Remove(letters) => self.stream.remove_letters(id, references(letters)),
             Step::Redrive(letters) => {
@@ -124,7 +127,13 @@ impl Driver {
             Stage::Queued => return Step::Locate(self.locate(target)),
             Stage::Sweeping { .. } | Stage::Unblocking { .. } => return Step::Sweep,
             Stage::Refilling { next } => next,
-            Stage::Letters { .. } => match self.select(job, keys).take(most).cloned().collect::<Vec<_>>() {
+            Stage::Letters { .. } => match self
+                .select(job, keys)
+                .filter(|it| self.passes(&it.record))
+                .take(most)
+                .cloned()
+                .collect::<Vec<_>>()
+            {
                 letters if letters.is_empty() => from,
                 letters => return Step::Remove(letters),
             },
@@ -132,6 +141,11 @@ impl Driver {
         let mut rest = self.log().filter(|it| (from..end).contains(&it.position)).map(|it| it.position);
         let messages = rest.by_ref().take(most).filter(|at| keys.matches(&self.record(*at).key)).collect();
         Step::Refill { messages, next: rest.next().unwrap_or(end) }
+    }
+
+    fn passes(&self, record: &Record) -> bool {
+        let headers = if let Body::Inline(content) = &record.body { &*content.headers } else { &[] };
+        self.subscription().seek_filter().is_none_or(|filter| passes(filter, &record.key, headers))
     }
 
     fn plan_expiry(&self, most: usize) -> Option<Step> {

@@ -19,7 +19,7 @@ pub use self::{
 };
 use crate::{
     Effect, Entry, Grant, Stage, Stream, Subscription,
-    journal::{Fact, OperationRecord, Record, StreamConfig, SubscriptionConfig, decode, encode},
+    journal::{Fact, OperationRecord, Record, StreamConfig, SubscriptionConfig, decode},
 };
 
 pub const STREAM: StreamId = StreamId(7);
@@ -62,7 +62,7 @@ impl Driver {
             letters: Vec::new(),
             operations: Vec::new(),
             grants: HashMap::new(),
-            snapshot: encode(&Stream::new(STREAM)),
+            snapshot: Stream::new(STREAM).snapshot(),
             followers: [Stream::new(STREAM), Stream::new(STREAM)],
         };
         driver.begin(START);
@@ -121,8 +121,8 @@ impl Driver {
 
     pub fn take_snapshot(&mut self) {
         self.commit();
-        self.snapshot = encode(&self.stream);
-        self.followers[1] = decode(&self.snapshot).unwrap();
+        self.snapshot = self.stream.snapshot();
+        self.followers[1] = Stream::restore(&self.snapshot).unwrap();
         assert_eq!(describe(&self.followers[1]), describe(&self.stream), "a snapshot differs from the live state");
         self.begin(self.now());
     }
@@ -132,7 +132,7 @@ impl Driver {
         self.commit();
         let now = self.now() + downtime;
         let silence = now.since(self.journal.last().unwrap().at);
-        self.stream = decode(&self.snapshot).unwrap();
+        self.stream = Stream::restore(&self.snapshot).unwrap();
         for entry in &self.journal[self.stream.seq() as usize..] {
             self.stream.replay(entry).unwrap();
         }
@@ -169,7 +169,7 @@ impl Driver {
     }
 
     fn append(&mut self, entry: Entry) {
-        let (stored, effects) = (decode::<Entry>(&encode(&entry)).unwrap(), self.stream.take_effects());
+        let (stored, effects) = (decode::<Entry>(&entry.encode()).unwrap(), self.stream.take_effects());
         assert_eq!(stored, entry);
         let live = describe(&self.stream);
         for (follower, source) in self.followers.iter_mut().zip(["the journal", "a snapshot"]) {
@@ -197,13 +197,15 @@ fn describe(stream: &Stream) -> String {
     for found in stream.subscriptions() {
         let mut lanes: Vec<_> = found.lanes.selected(&KeySelector::All).map(|(_, lane)| lane).collect();
         lanes.sort_by_key(|lane| &lane.key);
-        let lanes: Vec<_> = lanes.iter().map(|it| (&it.key, &it.queue, it.status, it.paused, &it.trouble)).collect();
+        let lanes: Vec<_> = lanes.iter().map(|it| (&it.key, &it.queue, it.status, it.state(), &it.trouble)).collect();
         // Until a seek has swept them, lanes that it closes may or may not still be leased.
         let sweeping = found.job().is_some_and(|job| matches!(job.stage, Stage::Sweeping { .. }));
         let ready: Vec<_> = found.lanes.ready().filter(|_| !sweeping).map(|lane| &lane.key).collect();
         let (leases, pauses): (Vec<_>, Vec<_>) = (found.leases.iter().collect(), found.pauses(None).collect());
         let rest = (found.config().version, found.first, found.lanes.gate(), &found.copies, &found.dead, &found.jobs);
-        write!(text, "\n{:?}", (found.stats(), lanes, ready, leases, pauses, rest)).unwrap();
+        let tokens: Vec<_> = lanes.iter().map(|(key, ..)| found.buckets.tokens(key)).collect();
+        let flow = (tokens, found.buckets.total_tokens(), found.leases.batches(), found.seek_filter());
+        write!(text, "\n{:?}", (found.stats(), lanes, ready, leases, pauses, rest, flow)).unwrap();
     }
     text
 }

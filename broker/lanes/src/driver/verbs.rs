@@ -7,7 +7,7 @@ use keylane_model::{
 
 use super::{Driver, parsed};
 use crate::{
-    Draft, Grant, LeaseRequest, Order, Receipt, Verdict,
+    Draft, LeaseRequest, Order, Verdict,
     journal::{Body, Content, Fact, Record, Task},
 };
 
@@ -32,7 +32,8 @@ fn name_of(record: &Record) -> &str {
 /// A message whose payload is its name.
 pub fn draft(name: &str) -> Draft {
     let body = Body::Inline(Content { payload: name.to_owned().into(), ..Content::default() });
-    Draft { key: key_of(name), body, payload_bytes: name.len(), due: None, idempotency: None, original: None }
+    let (key, headers) = (key_of(name), Default::default());
+    Draft { key, body, headers, payload_bytes: name.len(), due: None, idempotency: None, original: None }
 }
 
 pub fn order() -> Order {
@@ -41,12 +42,6 @@ pub fn order() -> Order {
 
 pub fn nack(action: NackAction, retry_after: Option<&str>) -> Verdict {
     Verdict::Nack { action, error: None, retry_after: retry_after.map(parsed) }
-}
-
-impl From<Grant> for Receipt {
-    fn from(Grant { fence, first_deadline, .. }: Grant) -> Self {
-        Self { fence, first_deadline }
-    }
 }
 
 impl Driver {
@@ -65,9 +60,16 @@ impl Driver {
         self.receive_up_to(100)
     }
 
-    /// The names of what it leased, each with its attempt if that is not the first: `a1#2 b1`.
     pub fn receive_up_to(&mut self, max_messages: usize) -> String {
-        let request = LeaseRequest { max_messages, lease: None, consumer: None, request_id: None };
+        self.receive_with(LeaseRequest { max_messages, ..LeaseRequest::default() })
+    }
+
+    pub fn receive_batches(&mut self, max_per_key: u8) -> String {
+        self.receive_with(LeaseRequest { max_messages: 100, max_per_key, ..LeaseRequest::default() })
+    }
+
+    /// The names of what it leased, each with its attempt if that is not the first: `a1#2 b1`.
+    pub fn receive_with(&mut self, request: LeaseRequest) -> String {
         let mut names = Vec::new();
         for grant in self.stream.lease(self.id, &request).unwrap() {
             let name = name_of(self.record(grant.position)).to_owned();
@@ -80,7 +82,7 @@ impl Driver {
 
     /// Answers whether the receipt of the message's latest lease was taken.
     pub fn settle(&mut self, name: &str, verdict: Verdict) -> bool {
-        let statuses = self.stream.settle(self.id, &[Some(self.grants[name].into())], verdict).unwrap();
+        let statuses = self.stream.settle(self.id, &[Some(self.grants[name].receipt)], verdict).unwrap();
         self.turn();
         statuses == [ReceiptStatus::Ok]
     }
@@ -103,7 +105,7 @@ impl Driver {
 
     /// Answers whether the lease is still there to extend.
     pub fn extend(&mut self, name: &str, lease: &str) -> bool {
-        self.stream.extend(self.id, &[Some(self.grants[name].into())], Some(parsed(lease))).unwrap()[0].is_some()
+        self.stream.extend(self.id, &[Some(self.grants[name].receipt)], Some(parsed(lease))).unwrap()[0].is_some()
     }
 
     /// Receives and acks one message at a time, until none comes.

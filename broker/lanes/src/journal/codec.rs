@@ -3,14 +3,23 @@
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
-const FORMAT: u8 = 1;
 const HEADER_BYTES: usize = 5;
+
+/// Each value is written in the oldest format that holds it, so an older release reads all that it can understand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Format {
+    First = 1,
+    /// With filters, same-key batches, rate limits or fairness.
+    Flow = 2,
+}
+
+const NEWEST: u8 = Format::Flow as u8;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unreadable {
     #[error("it is damaged")]
     Damaged,
-    #[error("it is in format {0}, and this release reads up to format {FORMAT}; run a newer Keylane")]
+    #[error("it is in format {0}, and this release reads up to format {NEWEST}; run a newer Keylane")]
     Newer(u8),
 }
 
@@ -22,9 +31,18 @@ fn checksum(format: u8, body: &[u8]) -> [u8; 4] {
 }
 
 pub fn encode(value: &impl Serialize) -> Bytes {
-    let mut bytes = postcard::to_extend(value, vec![FORMAT; HEADER_BYTES]).expect("stored types always serialize");
+    encode_in(Format::First, value)
+}
+
+pub(crate) fn format_of(bytes: &[u8]) -> Option<Format> {
+    [Format::First, Format::Flow].into_iter().find(|format| bytes.first() == Some(&(*format as u8)))
+}
+
+pub(crate) fn encode_in(format: Format, value: &impl Serialize) -> Bytes {
+    let format = format as u8;
+    let mut bytes = postcard::to_extend(value, vec![format; HEADER_BYTES]).expect("stored types always serialize");
     let (header, body) = bytes.split_at_mut(HEADER_BYTES);
-    header[1..].copy_from_slice(&checksum(FORMAT, body));
+    header[1..].copy_from_slice(&checksum(format, body));
     bytes.into()
 }
 
@@ -33,7 +51,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
     if *sum != checksum(*format, body) {
         return Err(Unreadable::Damaged);
     }
-    if *format != FORMAT {
+    if format_of(bytes).is_none() {
         return Err(Unreadable::Newer(*format));
     }
     postcard::from_bytes(body).map_err(|_| Unreadable::Damaged)
@@ -75,7 +93,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_told_from_damage() {
-        let bytes = [&[2][..], &checksum(2, b"x"), b"x"].concat();
-        assert_eq!(decode::<u8>(&bytes), Err(Unreadable::Newer(2)));
+        let bytes = [&[3][..], &checksum(3, b"x"), b"x"].concat();
+        assert_eq!(decode::<u8>(&bytes), Err(Unreadable::Newer(3)));
     }
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use keylane_model::{
-    Duration, Key, KeySelector, Label, Name, Offset, Position, Seq, StreamSettings, SubscriptionId,
+    Duration, Filter, Key, KeySelector, Label, Name, Offset, Position, Seq, StreamSettings, SubscriptionId,
     SubscriptionSettings, Time,
     wire::{Changes, DeadLetterSelector, Outcome, Target},
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Body, Fence, Json, Origin, Record, Stamp};
+use super::{AckedBatch, Attempt, Body, Fence, Format, Json, LeftOut, Origin, Record, Stamp};
 use crate::Item;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +51,8 @@ pub enum Fact {
         added: Vec<Run>,
         removed: Vec<Run>,
     },
+    /// Which subscriptions do not take the messages that join the log next, in this entry.
+    Filtered(Box<LeftOut>),
 }
 
 /// A fact about one subscription.
@@ -134,6 +136,21 @@ pub enum Event {
     },
     /// The running job ended.
     Finished,
+    /// Like `Leased`, for this many messages from each head. Every message takes a number after `first_fence`.
+    LeasedBatches {
+        lanes: Vec<(Position, u8)>,
+        first_fence: Fence,
+        deadline: Time,
+        consumer: Option<Label>,
+        request: Option<Label>,
+    },
+    AckedBatches(Vec<AckedBatch>),
+    /// The seek that is located next replays only what passes this filter.
+    Narrowed(Box<Json<Filter>>),
+    /// The running seek took these out of their lanes, because they do not pass its filter. They are sorted.
+    Unmatched {
+        messages: Vec<(Key, Position)>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -154,7 +171,13 @@ pub struct SubscriptionConfig {
     pub retained: bool,
 }
 
-/// The end of one lease. It repeats what the lease knew, so that a trace needs no other fact.
+impl SubscriptionConfig {
+    pub(crate) fn controls_flow(&self) -> bool {
+        self.settings.filter.is_some() || self.settings.rate_limit.is_some() || self.settings.fairness.is_some()
+    }
+}
+
+/// The end of one attempt. It repeats what the lease knew, so that a trace needs no other fact.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
     pub position: Position,
@@ -245,6 +268,20 @@ pub fn text_hash(text: &str) -> u64 {
 }
 
 impl Fact {
+    pub(super) fn format(&self) -> Format {
+        match self {
+            Self::Subscribed { config, .. } | Self::In(_, Event::Reconfigured(config)) if config.0.controls_flow() => {
+                Format::Flow
+            }
+            Self::Filtered(_)
+            | Self::In(
+                _,
+                Event::LeasedBatches { .. } | Event::AckedBatches(_) | Event::Narrowed(_) | Event::Unmatched { .. },
+            ) => Format::Flow,
+            _ => Format::First,
+        }
+    }
+
     /// Roughly its encoded size.
     pub fn weight(&self) -> usize {
         const FIXED: usize = 24;
@@ -257,6 +294,12 @@ impl Fact {
                 Self::In(_, Event::Leased { heads, .. } | Event::Expired { heads } | Event::Swept { heads, .. }) => {
                     heads.len() * 8
                 }
+                Self::Filtered(left_out) => left_out.weight(),
+                Self::In(_, Event::LeasedBatches { lanes, .. }) => lanes.len() * 8,
+                Self::In(_, Event::AckedBatches(batches)) => {
+                    batches.iter().map(|batch| 2 * FIXED + batch.followers.len() * 8).sum()
+                }
+                Self::In(_, Event::Unmatched { messages }) => messages.iter().map(|(name, _)| key(name) + 8).sum(),
                 Self::In(_, Event::Extended { fences, .. }) => fences.len() * 8,
                 Self::In(_, Event::Ended { leases, error, .. }) => {
                     leases.len() * 2 * FIXED + error.as_ref().map_or(0, |error| error.len())

@@ -2,12 +2,14 @@
 
 mod codec;
 mod fact;
+mod flow;
 mod message;
 
+use bytes::Bytes;
 use keylane_model::{Offset, Position, Seq, Time};
 use serde::{Deserialize, Serialize};
 
-pub use self::{codec::*, fact::*, message::*};
+pub use self::{codec::*, fact::*, flow::*, message::*};
 
 /// One commit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +25,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub fn encode(&self) -> Bytes {
+        encode_in(self.facts.iter().map(Fact::format).max().unwrap_or(Format::First), self)
+    }
+
     pub fn positioned_facts(&self) -> impl Iterator<Item = (Position, &Fact)> {
         self.facts.iter().enumerate().map(|(index, fact)| (Position::new(self.seq, index), fact))
     }

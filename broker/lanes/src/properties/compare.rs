@@ -30,6 +30,7 @@ fn stats(model: &Model) -> SubscriptionStats {
         paused,
         catching_up: model.jobs.iter().any(Job::is_seek),
         lanes,
+        ..SubscriptionStats::default()
     }
 }
 

@@ -90,14 +90,15 @@ impl History {
             }
             Command::Publish(keys) => self.publish(&keys),
             Command::Receive { max_messages, lease } => {
-                let request = LeaseRequest { max_messages, lease: Some(lease), consumer: None, request_id: None };
+                let request =
+                    LeaseRequest { max_per_key: 1, max_messages, lease: Some(lease), consumer: None, request_id: None };
                 let leased = stream.lease(id, &request).unwrap();
                 model.received(&leased, max_messages, now + lease);
                 grants.extend(leased);
             }
             Command::Settle(leases, verdict) => {
                 let leases: Vec<_> = leases.into_iter().filter_map(|back| recent(grants, back)).collect();
-                let receipts: Vec<_> = leases.iter().map(|grant| Some((*grant).into())).collect();
+                let receipts: Vec<_> = leases.iter().map(|grant| Some(grant.receipt)).collect();
                 let statuses = stream.settle(id, &receipts, verdict.clone()).unwrap();
                 for (index, grant) in leases.iter().enumerate() {
                     let first = leases.iter().position(|found| found == grant).unwrap();
@@ -111,7 +112,7 @@ impl History {
             }
             Command::Extend(back, lease) => {
                 let Some(grant) = recent(grants, back) else { return };
-                let deadlines = stream.extend(id, &[Some(grant.into())], Some(lease)).unwrap();
+                let deadlines = stream.extend(id, &[Some(grant.receipt)], Some(lease)).unwrap();
                 assert_eq!(deadlines, [model.extend(grant, now + lease)]);
             }
             Command::Pause(keys) => {

@@ -158,7 +158,7 @@ impl Model {
 
     /// Answers whether the receipt is taken.
     pub fn settle(&mut self, grant: Grant, verdict: &Verdict, now: Time) -> bool {
-        let Some(index) = self.leased(grant) else { return now < grant.first_deadline };
+        let Some(index) = self.leased(grant) else { return now < grant.receipt.first_deadline };
         self.end_lease(index, verdict, now, now);
         self.line_up();
         true

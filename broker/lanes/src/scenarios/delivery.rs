@@ -141,7 +141,13 @@ fn a_repeated_receive_gets_the_same_leases_while_they_last() {
     let mut it = Driver::new();
     it.publish("a1 b1");
     let id = parsed("try-1");
-    let request = LeaseRequest { max_messages: 2, lease: None, consumer: None, request_id: Some(parsed("try-1")) };
+    let request = LeaseRequest {
+        max_per_key: 1,
+        max_messages: 2,
+        lease: None,
+        consumer: None,
+        request_id: Some(parsed("try-1")),
+    };
     let first = it.stream.lease(BILLING, &request).unwrap();
     it.take_snapshot();
     it.fail_over(Duration::ZERO);
@@ -157,13 +163,18 @@ fn a_repeated_receive_gets_the_same_leases_while_they_last() {
 fn a_receive_that_is_repeated_late_gets_a_whole_lease_but_not_again_and_again() {
     let mut it = Driver::new();
     it.publish("a1");
-    let request =
-        LeaseRequest { max_messages: 1, lease: Some(parsed("30s")), consumer: None, request_id: Some(parsed("r")) };
+    let request = LeaseRequest {
+        max_per_key: 1,
+        max_messages: 1,
+        lease: Some(parsed("30s")),
+        consumer: None,
+        request_id: Some(parsed("r")),
+    };
     let first = it.stream.lease(BILLING, &request).unwrap()[0];
     let mut added_after = |pause| {
         it.wait(pause);
         let again = it.stream.lease_again(BILLING, &request)[0];
-        assert_eq!((again.fence, again.first_deadline), (first.fence, again.deadline));
+        assert_eq!((again.fence, again.receipt.first_deadline), (first.fence, again.deadline));
         again.deadline.since(first.deadline).to_string()
     };
     assert_eq!(["2s", "27s", "20s"].map(&mut added_after), ["0s", "29s", "29s"]);
@@ -174,7 +185,7 @@ fn a_receipt_whose_lease_ran_out_changes_nothing() {
     let mut it = Driver::new();
     it.publish("a1 a2");
     it.receive();
-    let late = Some(it.grants["a1"].into());
+    let late = Some(it.grants["a1"].receipt);
     it.wait("40s");
     assert_eq!(it.receive(), "a1#2");
 

@@ -31,8 +31,8 @@ impl Driver {
     }
 
     fn fire(&mut self, name: &str, origin: Origin) {
-        let Draft { key, body, .. } = draft(name);
-        self.stream.fire(vec![(origin, key, body)]);
+        let Draft { key, body, headers, .. } = draft(name);
+        self.stream.fire(vec![crate::Fired { origin, key, body, headers }]);
     }
 }
 

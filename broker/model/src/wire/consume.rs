@@ -13,10 +13,14 @@ fn check_lease(lease: Option<Duration>) -> Result<(), FieldError> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Receive {
-    /// Default 1.
+    /// The most messages in the reply. It defaults to `max_per_key`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 100)]
     pub max_messages: Option<u32>,
+    /// Lease up to this many consecutive messages of a lane together. Acking one acks those before it. Default 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 100)]
+    pub max_per_key: Option<u32>,
     /// How long to wait for a first message: `0s` by default, and at most `25s`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Duration>,
@@ -38,6 +42,7 @@ pub struct Receive {
 impl Receive {
     pub fn validate(&self) -> Result<(), Problem> {
         FieldError::unless_within("max_messages", self.max_messages.unwrap_or(1), 1, limits::RECEIVE_MESSAGES)?;
+        FieldError::unless_within("max_per_key", self.max_per_key.unwrap_or(1), 1, limits::RECEIVE_MESSAGES)?;
         FieldError::unless_within("wait", self.wait.unwrap_or_default(), Duration::ZERO, limits::WAIT_MAX)?;
         check_lease(self.lease)?;
         check_count("ack", self.ack.as_ref().map_or(0, Vec::len))
@@ -172,6 +177,15 @@ pub struct SubscriptionStats {
     /// Whether a seek or a new subscription is still loading, so that the counts are still rising.
     pub catching_up: bool,
     pub lanes: LaneCounts,
+    /// Messages that the filter left out as they joined the log.
+    #[serde(default)]
+    pub filtered: u64,
+    /// With `fairness`: the groups that have a lane.
+    #[serde(default)]
+    pub groups: u64,
+    /// Groups whose ready lanes wait because of `fairness.max_in_flight`.
+    #[serde(default)]
+    pub groups_at_limit: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -46,6 +46,8 @@ pub enum Cause {
     NoConsumer,
     HeldLanes,
     InFlightLimit,
+    GroupLimit,
+    RateLimit,
     LongLease,
     RetryingLanes,
     PausedLanes,

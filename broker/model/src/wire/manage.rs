@@ -7,8 +7,8 @@ use utoipa::ToSchema;
 
 use super::SubscriptionStats;
 use crate::{
-    ApiKeyId, Duration, FieldError, Label, Name, Pattern, Problem, Retry, Scopes, Start, StreamLimits, StreamSettings,
-    SubscriptionSettings, Time,
+    ApiKeyId, Duration, Fairness, FieldError, Filter, Label, Name, Pattern, Problem, RateLimit, Retry, Scopes, Start,
+    StreamLimits, StreamSettings, SubscriptionSettings, Time,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -152,6 +152,9 @@ pub struct Subscription {
     pub max_in_flight: u32,
     pub retry: Retry,
     pub dead_letter_retention: Duration,
+    pub filter: Option<Filter>,
+    pub rate_limit: Option<RateLimit>,
+    pub fairness: Option<Fairness>,
     pub managed_by: Option<Resource>,
     /// Whether its resource was deleted and its data kept.
     pub retained: bool,
@@ -161,23 +164,33 @@ pub struct Subscription {
 
 impl Subscription {
     pub fn settings(&self) -> SubscriptionSettings {
-        let Self { stream, stream_project, start, lease, max_in_flight, retry, dead_letter_retention, .. } =
-            self.clone();
-        SubscriptionSettings { stream, stream_project, start, lease, max_in_flight, retry, dead_letter_retention }
+        SubscriptionSettings {
+            stream: self.stream.clone(),
+            stream_project: self.stream_project.clone(),
+            start: self.start,
+            lease: self.lease,
+            max_in_flight: self.max_in_flight,
+            retry: self.retry.clone(),
+            dead_letter_retention: self.dead_letter_retention,
+            filter: self.filter.clone(),
+            rate_limit: self.rate_limit,
+            fairness: self.fairness.clone(),
+        }
     }
 
     pub fn new(name: Name, settings: SubscriptionSettings) -> Self {
-        let SubscriptionSettings { stream, stream_project, start, lease, max_in_flight, retry, dead_letter_retention } =
-            settings;
         Self {
             name,
-            stream,
-            stream_project,
-            start,
-            lease,
-            max_in_flight,
-            retry,
-            dead_letter_retention,
+            stream: settings.stream,
+            stream_project: settings.stream_project,
+            start: settings.start,
+            lease: settings.lease,
+            max_in_flight: settings.max_in_flight,
+            retry: settings.retry,
+            dead_letter_retention: settings.dead_letter_retention,
+            filter: settings.filter,
+            rate_limit: settings.rate_limit,
+            fairness: settings.fairness,
             managed_by: None,
             retained: false,
             stats: None,

@@ -55,6 +55,7 @@ pub struct Lane {
     /// The attempt under way, or else the number that the head has used.
     pub attempt: u32,
     pub consumer: Option<Label>,
+    /// When its backoff ends, or its rate limit allows the next lease.
     pub next_attempt_at: Option<Time>,
     pub last_error: Option<String>,
     /// Messages that expired while the lane was held.

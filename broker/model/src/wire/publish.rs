@@ -14,6 +14,15 @@ use crate::{Code, Duration, FieldError, Key, Label, MessageId, Offset, Problem, 
 
 pub type Headers = BTreeMap<String, String>;
 
+pub(crate) fn check_headers(field: &'static str, headers: &Headers) -> Result<(), FieldError> {
+    let bytes: usize = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+    if headers.len() <= limits::HEADER_COUNT && bytes <= limits::HEADER_BYTES {
+        return Ok(());
+    }
+    let (count, most) = (headers.len(), limits::HEADER_COUNT);
+    Err(FieldError::new(field, format!("send at most {most} and 8 KiB in all, not {count} with {bytes} bytes")))
+}
+
 /// Any JSON value, kept byte for byte.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
@@ -115,12 +124,7 @@ impl Publish {
             return Err(FieldError::new("delay", "give either `deliver_at` or `delay`, not both").into());
         }
         if let Some(headers) = &self.headers {
-            let bytes: usize = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
-            if headers.len() > limits::HEADER_COUNT || bytes > limits::HEADER_BYTES {
-                let (count, most) = (headers.len(), limits::HEADER_COUNT);
-                let reason = format!("send at most {most} and 8 KiB in all, not {count} with {bytes} bytes");
-                return Err(FieldError::new("headers", reason).into());
-            }
+            check_headers("headers", headers)?;
         }
         let bytes = self.payload.as_json().len();
         if bytes > limits::PAYLOAD_BYTES {

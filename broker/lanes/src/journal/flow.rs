@@ -1,0 +1,105 @@
+//! What the facts of flow control hold: acks of several messages of one lease, and what filters left out.
+
+use std::{borrow::Cow, sync::Arc};
+
+use keylane_model::{Offset, Position, SubscriptionId, wire::Outcome};
+use serde::{Deserialize, Serialize};
+
+use super::{Attempt, Ending, Event, Next};
+
+/// One message of a lease.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub position: Position,
+    /// A seek, a skip or expiry has taken it from the lease.
+    pub void: bool,
+}
+
+/// Consecutive messages of one lease. Those after the first share its attempt, but for the number.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AckedBatch {
+    pub first: Ending,
+    pub followers: Vec<Member>,
+}
+
+impl AckedBatch {
+    fn endings(&self) -> impl Iterator<Item = Ending> {
+        let follower = |&Member { position, void }: &Member| Ending {
+            position,
+            attempt: Attempt { number: 1, ..self.first.attempt.clone() },
+            next: if void { Next::Nothing } else { Next::Settled },
+        };
+        std::iter::once(self.first.clone()).chain(self.followers.iter().map(follower))
+    }
+}
+
+/// Attempts that ended in the same way, one for each message.
+pub struct Endings<'a> {
+    pub outcome: Outcome,
+    pub error: Option<&'a Arc<str>>,
+    pub each: Cow<'a, [Ending]>,
+}
+
+impl Event {
+    pub fn endings(&self) -> Option<Endings<'_>> {
+        match self {
+            Self::Ended { outcome, error, leases } => {
+                Some(Endings { outcome: *outcome, error: error.as_ref(), each: Cow::Borrowed(leases) })
+            }
+            Self::AckedBatches(batches) => {
+                let each = batches.iter().flat_map(AckedBatch::endings).collect();
+                Some(Endings { outcome: Outcome::Acked, error: None, each })
+            }
+            _ => None,
+        }
+    }
+
+    /// How many messages it leases.
+    pub fn leased(&self) -> u64 {
+        match self {
+            Self::Leased { heads, .. } => heads.len() as u64,
+            Self::LeasedBatches { lanes, .. } => lanes.iter().map(|(_, count)| u64::from(*count)).sum(),
+            _ => 0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LeftOut {
+    first: Offset,
+    /// In order of their ids, each with a bit for every message from `first` on.
+    subscriptions: Vec<(SubscriptionId, Vec<u8>)>,
+}
+
+impl From<Offset> for LeftOut {
+    fn from(first: Offset) -> Self {
+        Self { first, subscriptions: Vec::new() }
+    }
+}
+
+impl LeftOut {
+    pub fn has(&self, id: SubscriptionId, offset: Offset) -> bool {
+        let found = self.subscriptions.binary_search_by_key(&id, |(id, _)| *id).ok();
+        found.zip(offset.checked_sub(self.first)).is_some_and(|(index, bit)| {
+            self.subscriptions[index].1.get((bit / 8) as usize).is_some_and(|byte| byte >> (bit % 8) & 1 == 1)
+        })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.subscriptions.is_empty()
+    }
+
+    /// Takes subscriptions in order of their ids.
+    pub(crate) fn add(&mut self, id: SubscriptionId, is_left_out: impl Iterator<Item = bool>) {
+        let mut bits = Vec::new();
+        for (bit, _) in is_left_out.enumerate().filter(|(_, is_left_out)| *is_left_out) {
+            bits.resize(bit / 8 + 1, 0);
+            bits[bit / 8] |= 1 << (bit % 8);
+        }
+        self.subscriptions.extend((!bits.is_empty()).then_some((id, bits)));
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.subscriptions.iter().map(|(_, bits)| 12 + bits.len()).sum()
+    }
+}

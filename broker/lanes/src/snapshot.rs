@@ -1,0 +1,64 @@
+//! A stream's state between two turns, as bytes.
+//!
+//! Format 1 is the state without flow control. Format 2 adds that behind it, and is written only when there is some.
+
+use bytes::Bytes;
+use keylane_model::{Filter, Key};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Stream, Subscription,
+    buckets::{Bucket, Buckets},
+    journal::{Format, Json, Unreadable, decode, encode, encode_in, format_of},
+    leases::Batches,
+};
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Flow {
+    filtered: u64,
+    seek_filter: Option<Json<Filter>>,
+    batches: Batches,
+    total: Bucket,
+    by_key: Vec<(Key, Bucket)>,
+}
+
+impl Stream {
+    pub fn snapshot(&self) -> Bytes {
+        let flows: Vec<_> = self.subscriptions().map(Subscription::flow).collect();
+        let is_plain =
+            |(found, flow): (&Subscription, &Flow)| !found.config().controls_flow() && *flow == Flow::default();
+        if self.subscriptions().zip(&flows).all(is_plain) {
+            return encode(self);
+        }
+        encode_in(Format::Flow, &(self, flows))
+    }
+
+    pub fn restore(bytes: &[u8]) -> Result<Self, Unreadable> {
+        let (mut stream, flows): (Self, Vec<Flow>) = match format_of(bytes) {
+            Some(Format::Flow) => decode(bytes)?,
+            _ => (decode(bytes)?, Vec::new()),
+        };
+        let mut flows = flows.into_iter();
+        for subscription in stream.subscriptions.values_mut() {
+            let Flow { filtered, seek_filter, batches, total, by_key } = flows.next().unwrap_or_default();
+            (subscription.filtered, subscription.seek_filter) = (filtered, seek_filter.map(|filter| filter.0));
+            subscription.leases.restore(batches);
+            let limit = subscription.settings().rate_limit.unwrap_or_default();
+            subscription.replace_buckets(Buckets::new(limit, stream.now, total, by_key));
+            subscription.follow_settings();
+        }
+        Ok(stream)
+    }
+}
+
+impl Subscription {
+    fn flow(&self) -> Flow {
+        Flow {
+            filtered: self.filtered,
+            seek_filter: self.seek_filter.clone().map(Json),
+            batches: self.leases.batches(),
+            total: self.buckets.total(),
+            by_key: self.buckets.by_key().map(|(key, bucket)| (key.clone(), bucket)).collect(),
+        }
+    }
+}
