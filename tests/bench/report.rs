@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-const SYSTEM: &str = "keylane";
+pub const KEYLANE: &str = "keylane";
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -24,6 +24,7 @@ impl fmt::Display for Target {
 }
 
 pub struct Figure {
+    system: &'static str,
     /// Ends in its unit.
     metric: String,
     value: f64,
@@ -32,7 +33,11 @@ pub struct Figure {
 
 impl Figure {
     pub fn new(metric: impl Into<String>, value: f64) -> Self {
-        Self { metric: metric.into(), value, target: None }
+        Self { system: KEYLANE, metric: metric.into(), value, target: None }
+    }
+
+    pub fn of(self, system: &'static str) -> Self {
+        Self { system, ..self }
     }
 
     pub fn against(self, target: Target) -> Self {
@@ -51,7 +56,7 @@ impl Figure {
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let decimals = if self.value.abs() >= 1000.0 || self.value.fract() == 0.0 { 0 } else { 2 };
-        write!(f, "{:<40}{:>12.decimals$}", self.metric, self.value)?;
+        write!(f, "{:<10}{:<44}{:>12.decimals$}", self.system, self.metric, self.value)?;
         let verdict = if self.meets_target() == Some(true) { "met" } else { "MISSED" };
         self.target.map_or(Ok(()), |target| write!(f, "   {target:<16}{verdict}"))
     }
@@ -79,6 +84,11 @@ impl Report {
         }
     }
 
+    pub fn value(&self, scenario: &str, system: &str, metric: &str) -> Option<f64> {
+        let (_, figures) = self.measured.iter().find(|(name, _)| name == scenario)?;
+        figures.iter().find(|figure| figure.system == system && figure.metric == metric).map(|figure| figure.value)
+    }
+
     pub fn has_faults(&self) -> bool {
         !self.failed.is_empty()
     }
@@ -97,8 +107,9 @@ impl Report {
 
     pub fn json(&self) -> String {
         let scenarios = self.measured.iter().map(|(scenario, figures)| {
-            let metrics = figures.iter().map(|figure| (figure.metric.clone(), json!(figure.value)));
-            (scenario.clone(), json!({SYSTEM: metrics.collect::<Map<_, _>>()}))
+            let mut systems = json!({});
+            figures.iter().for_each(|figure| systems[figure.system][&figure.metric] = json!(figure.value));
+            (scenario.clone(), systems)
         });
         format!("{:#}\n", Value::Object(scenarios.collect()))
     }

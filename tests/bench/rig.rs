@@ -1,9 +1,15 @@
 //! What a scenario runs on, and at what size.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, path::Path, str::FromStr};
 
 use keylane_tests::{Deployment, Mongod, Project, Store, Stream, Subscription};
 use serde_json::{Value, json};
+
+use crate::{
+    load::{self, Crew, Endpoint, Outcome, Traffic},
+    measure::MIB,
+    processor::Meter,
+};
 
 /// More than all the consumers together ask for.
 const MAX_IN_FLIGHT: u32 = 10_000;
@@ -33,32 +39,77 @@ impl fmt::Display for Scale {
     }
 }
 
-/// A new one-member replica set, a broker and a worker, so that no scenario pays for the one before it.
+/// A new replica set, a broker and a worker, so that no scenario pays for the one before it.
 pub struct Rig {
     // Fields drop in order: Keylane stops before its database does.
     pub project: Project,
+    pub endpoint: Endpoint,
     pub deployment: Deployment,
-    _mongod: Mongod,
+    members: Vec<Mongod>,
 }
 
 impl Rig {
-    /// `settings` are environment variables for the broker.
+    /// On one member. `settings` are environment variables for the broker.
     pub fn start(settings: &[(&str, &str)]) -> Self {
-        let mongod = Mongod::replica_set();
-        let deployment = Deployment::on(Store::mongodb(&mongod.uri()), settings);
-        Self { project: deployment.project(), deployment, _mongod: mongod }
+        Self::on(vec![Mongod::replica_set()], |store| Deployment::on(store, settings))
+    }
+
+    pub fn with_members(count: usize) -> Self {
+        Self::on(Mongod::replica_set_of(count), |store| Deployment::on(store, &[]))
+    }
+
+    /// With another build of Keylane than the one under test.
+    pub fn of_program(program: &Path) -> Self {
+        Self::on(vec![Mongod::replica_set()], |store| Deployment::of_program(program, store))
+    }
+
+    fn on(members: Vec<Mongod>, deploy: impl FnOnce(Store) -> Deployment) -> Self {
+        let deployment = deploy(Store::mongodb(&members[0].uri()));
+        let project = deployment.project();
+        let endpoint = Endpoint { address: deployment.broker.address().into(), api_key: project.api_key.clone() };
+        Self { project, endpoint, deployment, members }
     }
 
     /// A new stream with these settings, and a subscription of the same name.
     pub fn queue(&self, name: &str, settings: Value) -> Queue {
-        let stream = self.project.stream(name, settings);
-        Queue { subscription: subscribe(&stream, name, "earliest"), stream }
+        self.queue_with(name, settings, json!({}))
+    }
+
+    pub fn queue_with(&self, name: &str, stream: Value, mut subscription: Value) -> Queue {
+        let stream = self.project.stream(name, stream);
+        subscription["max_in_flight"] = json!(MAX_IN_FLIGHT);
+        Queue { endpoint: self.endpoint.clone(), subscription: stream.subscribe(name, subscription), stream }
+    }
+
+    pub fn meter(&self) -> Meter {
+        let Deployment { broker, worker, .. } = &self.deployment;
+        let worker = worker.iter().map(|worker| worker.process.id());
+        self.database_meter().with("broker", [broker.process.id()]).with("worker", worker)
+    }
+
+    pub fn database_meter(&self) -> Meter {
+        Meter::new().with("database", self.members.iter().map(|member| member.process.id()))
+    }
+
+    pub fn resident_mib(&self) -> f64 {
+        self.deployment.broker.process.resident_bytes() as f64 / MIB
     }
 }
 
 pub struct Queue {
+    pub endpoint: Endpoint,
     pub stream: Stream,
     pub subscription: Subscription,
+}
+
+impl Queue {
+    pub fn fill(&self, traffic: &Traffic) {
+        load::fill(&self.endpoint, &self.stream, traffic);
+    }
+
+    pub fn drain(&self, traffic: &Traffic, crew: Crew) -> Outcome {
+        load::drain(&self.endpoint, &self.subscription, traffic, crew)
+    }
 }
 
 pub fn subscribe(stream: &Stream, name: &str, start: &str) -> Subscription {

@@ -1,6 +1,7 @@
 //! A whole Keylane on one store: `keylane dev`, or a broker and a worker on MongoDB.
 
 use std::{
+    path::Path,
     process::Command,
     sync::{Arc, Mutex, PoisonError, Weak},
 };
@@ -72,6 +73,17 @@ impl Deployment {
             deployment.worker = Some(deployment.another("worker"));
         }
         deployment
+    }
+
+    /// A broker and a worker of another build than the one under test, on MongoDB.
+    pub fn of_program(program: &Path, store: Store) -> Self {
+        let Store::MongoDb(database) = &store else { panic!("this store is not MongoDB") };
+        let [broker, worker] = ["broker", "worker"].map(|role| {
+            let mut command = Command::new(program);
+            command.env_clear().arg(role).env("MONGODB_URI", database.uri()).env("KEYLANE_ADMIN_TOKEN", ADMIN_TOKEN);
+            ready(command)
+        });
+        Self { broker, worker: Some(worker), store }
     }
 
     /// The one that tests share while they overlap. A static would never be dropped, so the last user stops it.

@@ -30,6 +30,21 @@ impl Mongod {
         mongod
     }
 
+    /// Members with a 1 GB cache each, of which only the first can be primary. Returns once all have their roles.
+    pub fn replica_set_of(count: usize) -> Vec<Self> {
+        let mut set: Vec<_> = (0..count).map(|_| Self::spawn(&["--replSet", SET])).collect();
+        let member = |(mongod, id): (&Self, i32)| {
+            doc! {"_id": id, "host": mongod.address.to_string(), "priority": i32::from(id == 0)}
+        };
+        let members: Vec<_> = set.iter().zip(0..).map(member).collect();
+        set[0].run(doc! {"replSetInitiate": {"_id": SET, "members": members}}).expect("a new replica set");
+        set[0].wait_until_primary();
+        for mongod in &mut set[1..] {
+            mongod.wait_until("mongod is secondary", |hello| hello.get_bool("secondary").unwrap_or(false));
+        }
+        set
+    }
+
     /// A server that is in no replica set.
     pub fn standalone() -> Self {
         Self::spawn(&[])

@@ -7,7 +7,6 @@ use std::{
 
 use bytes::Bytes;
 use keylane_tests::{Client, PATIENCE, Reply, Subscription};
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::abort;
@@ -28,15 +27,6 @@ pub fn post(client: &Client, path: &str, body: impl Into<Bytes>, status: u16) ->
 #[track_caller]
 pub fn stats(subscription: &Subscription) -> Value {
     get(&subscription.client, &subscription.path("/stats"))
-}
-
-/// Reads a reply without copying its strings.
-#[track_caller]
-pub fn parse<'a, T: Deserialize<'a>>(reply: &'a Reply) -> T {
-    match serde_json::from_str(reply.text()) {
-        Ok(parsed) => parsed,
-        Err(error) => panic!("{error}: {reply}"),
-    }
 }
 
 #[track_caller]

@@ -1,14 +1,13 @@
 //! Consumers, each with one call in flight.
 
-use std::{sync::Mutex, thread, time::Instant};
+use std::{cell::Cell, time::Instant};
 
+use futures::future::join_all;
 use keylane_model::{limits::RECEIVE_MESSAGES, wire::ReceiptStatus};
 use keylane_tests::{PATIENCE, Subscription};
 use serde::Deserialize;
 
-use super::calls;
-
-const CONSUMERS: usize = 16;
+use super::{Connection, calls};
 
 #[derive(Clone, Copy)]
 pub enum Settle {
@@ -17,16 +16,41 @@ pub enum Settle {
     DeadLetter,
 }
 
+/// The consumers of one subscription.
+#[derive(Clone, Copy)]
+pub struct Crew {
+    pub consumers: u64,
+    pub max_messages: u64,
+    pub max_per_key: u64,
+    pub settle: Settle,
+}
+
+impl Crew {
+    pub const BATCHED: Self =
+        Self { consumers: 16, max_messages: RECEIVE_MESSAGES as u64, max_per_key: 1, settle: Settle::Ack };
+    pub const DEAD_LETTERING: Self = Self { settle: Settle::DeadLetter, ..Self::BATCHED };
+
+    /// Each takes one message a call.
+    pub const fn unbatched(consumers: u64) -> Self {
+        Self { consumers, max_messages: 1, ..Self::BATCHED }
+    }
+
+    pub fn in_flight(self) -> u64 {
+        self.consumers * self.max_messages
+    }
+}
+
 #[derive(Debug, Deserialize)]
 pub struct Delivery<'a> {
     pub offset: u64,
     pub key: &'a str,
     pub payload: &'a str,
     pub attempt: u32,
+    pub fence: u64,
     receipt: &'a str,
 }
 
-/// The reply to a receive or to a nack.
+/// The reply to a receive, an ack or a nack.
 #[derive(Deserialize)]
 struct Answer<'a> {
     #[serde(borrow, default)]
@@ -40,76 +64,79 @@ struct Settled {
     status: ReceiptStatus,
 }
 
-/// Passes every delivery to `record` and settles it, until `is_complete`; the backlog must then be empty.
-/// Answers when the last message was settled.
-pub fn consume(
+/// Passes every delivery to `record` and settles it, until `is_complete`. Answers when the last one was settled.
+pub async fn consume(
+    connections: Vec<Connection<'_>>,
     subscription: &Subscription,
-    settle: Settle,
-    record: impl Fn(&Delivery) + Sync,
-    is_complete: impl Fn() -> bool + Sync,
+    crew: Crew,
+    record: impl Fn(&Delivery),
+    is_complete: impl Fn() -> bool,
 ) -> Instant {
-    let consumers = Consumers { subscription, last_settled: Mutex::new(Instant::now()) };
-    thread::scope(|scope| {
-        for _ in 0..CONSUMERS {
-            scope.spawn(|| consumers.run_one(settle, &record, &is_complete));
-        }
-    });
-    let stats = calls::stats(subscription);
-    assert!(stats["backlog"] == 0 && stats["expired"] == 0, "every message was settled, and yet: {stats}");
-    *consumers.last_settled.lock().expect("no consumer failed")
-}
-
-struct Consumers<'a> {
-    subscription: &'a Subscription,
-    last_settled: Mutex<Instant>,
-}
-
-impl Consumers<'_> {
-    fn run_one(&self, settle: Settle, record: impl Fn(&Delivery), is_complete: impl Fn() -> bool) {
-        let mut held = Receipts::default();
-        while held.count > 0 || !is_complete() {
-            // A call with acks does not wait, so that its reply tells when they took effect.
-            let wait = if held.count > 0 { "0s" } else { "200ms" };
-            let body = format!(r#"{{"max_messages":{RECEIVE_MESSAGES},"wait":"{wait}","ack":[{}]}}"#, held.json);
-            held = self.exchange("/receive", body, held.count, &record);
-            if held.count == 0 {
-                let idle = self.last_settled.lock().expect("no consumer failed").elapsed();
-                assert!(idle < PATIENCE, "messages are missing after {idle:?}: {}", calls::stats(self.subscription));
-            } else if let Settle::DeadLetter = settle {
-                let body = format!(r#"{{"action":"dead_letter","error":"HTTP 503","receipts":[{}]}}"#, held.json);
-                held = self.exchange("/nack", body, held.count, &record);
+    let last_progress = Cell::new(Instant::now());
+    let run_one = async |connection| {
+        let mut consumer = Consumer::new(connection, subscription, crew);
+        while consumer.held > 0 || !is_complete() {
+            if consumer.held > 0 && (is_complete() || matches!(crew.settle, Settle::DeadLetter)) {
+                consumer.settle().await;
+            } else if consumer.receive(&record).await == 0 {
+                let idle = last_progress.get().elapsed();
+                assert!(idle < PATIENCE, "messages are missing after {idle:?}: {}", calls::stats(subscription));
+                continue;
             }
+            last_progress.set(Instant::now());
         }
+    };
+    join_all(connections.into_iter().map(run_one)).await;
+    last_progress.get()
+}
+
+pub struct Consumer<'a> {
+    connection: Connection<'a>,
+    subscription: &'a Subscription,
+    crew: Crew,
+    /// The receipts of what it holds, as the inside of an array.
+    receipts: String,
+    held: usize,
+}
+
+impl<'a> Consumer<'a> {
+    pub fn new(connection: Connection<'a>, subscription: &'a Subscription, crew: Crew) -> Self {
+        Self { connection, subscription, crew, receipts: String::new(), held: 0 }
     }
 
-    /// Makes a call that settles this many messages, and answers the receipts of those it brings.
-    fn exchange(&self, route: &str, body: String, settles: usize, record: impl Fn(&Delivery)) -> Receipts {
-        let reply = calls::post(&self.subscription.client, &self.subscription.path(route), body, 200);
-        let Answer { messages, acks } = calls::parse(&reply);
+    /// Acks what it holds and waits briefly for more, in one call. Answers how many messages came.
+    pub async fn receive(&mut self, record: impl Fn(&Delivery)) -> usize {
+        let (Crew { max_messages, max_per_key, .. }, acks) = (self.crew, &self.receipts);
+        let per_key = if max_per_key > 1 { format!(r#""max_per_key":{max_per_key},"#) } else { String::new() };
+        let body = format!(r#"{{"max_messages":{max_messages},{per_key}"wait":"200ms","ack":[{acks}]}}"#);
+        self.exchange("/receive", &body, record).await
+    }
+
+    /// Settles what it holds in a call of its own.
+    pub async fn settle(&mut self) {
+        if self.held == 0 {
+            return;
+        }
+        let (route, verdict) = match self.crew.settle {
+            Settle::Ack => ("/ack", ""),
+            Settle::DeadLetter => ("/nack", r#""action":"dead_letter","error":"HTTP 503","#),
+        };
+        self.exchange(route, &format!(r#"{{{verdict}"receipts":[{}]}}"#, self.receipts), |_| {}).await;
+    }
+
+    async fn exchange(&mut self, route: &str, body: &str, record: impl Fn(&Delivery)) -> usize {
+        let Answer { messages, acks } = self.connection.post(&self.subscription.path(route), body, 200).await;
         let settled = acks.iter().filter(|ack| ack.status == ReceiptStatus::Ok).count();
-        assert!(settled == settles, "{settled} of {settles} live leases were settled: {reply}");
-        if settled > 0 {
-            *self.last_settled.lock().expect("no consumer failed") = Instant::now();
+        assert!(settled == self.held, "{settled} of {} live leases were settled", self.held);
+        messages.iter().for_each(record);
+        self.receipts.clear();
+        self.held = 0;
+        for lease in messages.chunk_by(|one, next| one.key == next.key) {
+            assert!(lease.len() as u64 <= self.crew.max_per_key, "too many messages of one key: {:?}", lease[0]);
+            // Acking the last message of a lease acks those before it.
+            self.receipts.extend([if self.held == 0 { "\"" } else { ",\"" }, lease[lease.len() - 1].receipt, "\""]);
+            self.held += 1;
         }
-        let mut receipts = Receipts::default();
-        for delivery in &messages {
-            record(delivery);
-            receipts.push(delivery.receipt);
-        }
-        receipts
-    }
-}
-
-#[derive(Default)]
-struct Receipts {
-    /// The inside of an array.
-    json: String,
-    count: usize,
-}
-
-impl Receipts {
-    fn push(&mut self, receipt: &str) {
-        self.json.extend([if self.count == 0 { "\"" } else { ",\"" }, receipt, "\""]);
-        self.count += 1;
+        messages.len()
     }
 }

@@ -1,24 +1,13 @@
-//! Publishers, each with one batch in flight.
+//! Publishers, each with one call in flight. They build its body as they go.
 
-use std::{
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    thread,
-};
-
+use futures::future::join_all;
 use keylane_tests::Stream;
 use serde::Deserialize;
 
-use super::{Traffic, calls};
-
-const BATCH_MESSAGES: usize = 500;
-
-pub struct Batch {
-    body: String,
-    messages: usize,
-}
+use super::{Connection, Traffic};
 
 #[derive(Deserialize)]
-struct Answer {
+struct Batch {
     messages: Vec<Published>,
 }
 
@@ -27,45 +16,40 @@ struct Published {
     duplicate: bool,
 }
 
-/// For each publisher, its batches. They are built as they are asked for.
-pub fn batches(traffic: &Traffic) -> impl Iterator<Item = impl Iterator<Item = Batch>> {
-    assert!(traffic.keys.is_multiple_of(traffic.publishers), "a key would have two publishers");
-    (0..traffic.publishers).map(move |publisher| {
-        let mut numbers = (publisher..traffic.count).step_by(traffic.publishers as usize);
-        std::iter::from_fn(move || batch(traffic, numbers.by_ref().take(BATCH_MESSAGES)))
-    })
+/// `admit` is asked before each call, as [`super::Flow::admit`] is.
+pub async fn publish(
+    connections: Vec<Connection<'_>>,
+    stream: &Stream,
+    traffic: &Traffic,
+    admit: impl AsyncFn(u64, u64) -> bool,
+) {
+    let (single, batch) = (stream.path("/messages"), stream.path("/messages/batch"));
+    let run_one = async |(publisher, mut connection): (u64, Connection)| {
+        let (mut all, mut body) = (traffic.numbers_of(publisher), String::new());
+        for call in (publisher..).step_by(traffic.publishers as usize) {
+            let numbers: Vec<_> = all.by_ref().take(traffic.batch_messages as usize).collect();
+            if numbers.is_empty() || !admit(call * traffic.batch_messages, numbers.len() as u64).await {
+                break;
+            }
+            body.clear();
+            let published = if traffic.batch_messages == 1 {
+                traffic.write_message(numbers[0], &mut body);
+                vec![connection.post(&single, &body, 201).await]
+            } else {
+                write_batch(traffic, &numbers, &mut body);
+                connection.post::<Batch>(&batch, &body, 201).await.messages
+            };
+            let stored = published.iter().filter(|message| !message.duplicate).count();
+            assert!(stored == numbers.len(), "{stored} of {} new messages were stored", numbers.len());
+        }
+    };
+    join_all((0..).zip(connections).map(run_one)).await;
 }
 
-fn batch(traffic: &Traffic, numbers: impl Iterator<Item = u64>) -> Option<Batch> {
-    let (mut body, mut messages) = (String::from(r#"{"messages":["#), 0);
-    for number in numbers {
-        if messages > 0 {
-            body.push(',');
-        }
-        traffic.write_message(number, &mut body);
-        messages += 1;
+fn write_batch(traffic: &Traffic, numbers: &[u64], body: &mut String) {
+    for (index, number) in numbers.iter().enumerate() {
+        body.push_str(if index == 0 { r#"{"messages":["# } else { "," });
+        traffic.write_message(*number, body);
     }
     body.push_str("]}");
-    body.shrink_to_fit();
-    (messages > 0).then_some(Batch { body, messages })
-}
-
-/// `hold_back` is called before each batch, with the number of messages that all publishers took up before it.
-pub fn publish(
-    stream: &Stream,
-    publishers: Vec<impl IntoIterator<Item = Batch> + Send>,
-    hold_back: impl Fn(u64) + Sync,
-) {
-    let (path, sent) = (stream.path("/messages/batch"), AtomicU64::new(0));
-    let send = |Batch { body, messages }| {
-        hold_back(sent.fetch_add(messages as u64, Relaxed));
-        let reply = calls::post(&stream.client, &path, body, 201);
-        let stored = calls::parse::<Answer>(&reply).messages.iter().filter(|message| !message.duplicate).count();
-        assert!(stored == messages, "{stored} of {messages} new messages were stored: {reply}");
-    };
-    thread::scope(|scope| {
-        for batches in publishers {
-            scope.spawn(|| batches.into_iter().for_each(&send));
-        }
-    });
 }

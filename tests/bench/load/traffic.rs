@@ -1,6 +1,9 @@
 //! Numbered messages. Everything in one follows from its number, so checking it needs no record of what was sent.
 
-use std::{fmt::Write, sync::LazyLock};
+use std::{
+    fmt::Write,
+    sync::{Arc, LazyLock},
+};
 
 use keylane_model::Time;
 use rand::distr::{Alphanumeric, SampleString};
@@ -17,9 +20,17 @@ pub struct Traffic {
     /// The start of every key.
     pub prefix: String,
     pub count: u64,
+    /// How many messages came in earlier rounds. Keys, payloads and idempotency keys go on from there.
+    pub earlier: u64,
     pub keys: u64,
+    /// The key of each message, for traffic that does not go round them. It needs a single publisher.
+    pub key_indexes: Option<Arc<[u32]>>,
+    /// Shares the keys among this many groups, each of which ends at a `/`.
+    pub groups: Option<u64>,
     /// It divides `keys`, so that each key has one publisher and so one order.
     pub publishers: u64,
+    /// How many messages each publisher has in flight.
+    pub batch_messages: u64,
     pub payload_bytes: usize,
     pub idempotency_keys: bool,
     pub deliver_at: Option<Time>,
@@ -29,14 +40,20 @@ pub struct Traffic {
 
 impl Traffic {
     pub const PAYLOAD_BYTES: usize = 256;
+    /// More than any run sends.
+    pub const ENDLESS: u64 = 10_u64.pow(NUMBER_DIGITS as u32);
 
-    /// Ordinary traffic: 256-byte payloads over 10,000 keys.
+    /// Ordinary traffic: 256-byte payloads over 10,000 keys, from four publishers in batches of 500.
     pub fn new(prefix: &str, count: u64) -> Self {
         Self {
             prefix: format!("{prefix}-"),
             count,
+            earlier: 0,
             keys: 10_000,
+            key_indexes: None,
+            groups: None,
             publishers: 4,
+            batch_messages: 500,
             payload_bytes: Self::PAYLOAD_BYTES,
             idempotency_keys: false,
             deliver_at: None,
@@ -44,8 +61,34 @@ impl Traffic {
         }
     }
 
+    pub fn of_one_key(prefix: &str, count: u64) -> Self {
+        Self { keys: 1, publishers: 1, ..Self::new(prefix, count) }
+    }
+
+    pub fn numbers_of(&self, publisher: u64) -> impl Iterator<Item = u64> + use<> {
+        let is_shared = !self.keys.is_multiple_of(self.publishers) || self.key_indexes.is_some() && self.publishers > 1;
+        assert!(!is_shared, "a key would have two publishers");
+        (publisher..self.count).step_by(self.publishers as usize)
+    }
+
+    pub fn key_index(&self, number: u64) -> u64 {
+        match &self.key_indexes {
+            Some(indexes) => indexes[number as usize].into(),
+            None => (self.earlier + number) % self.keys,
+        }
+    }
+
     pub fn key(&self, number: u64) -> String {
-        format!("{}{}", self.prefix, number % self.keys)
+        let mut key = String::new();
+        self.write_key(number, &mut key);
+        key
+    }
+
+    /// JSON text, quotes included.
+    pub fn payload(&self, number: u64) -> String {
+        let mut json = String::with_capacity(self.payload_bytes);
+        self.write_payload(number, &mut json);
+        json
     }
 
     /// The body of a publish.
@@ -56,11 +99,13 @@ impl Traffic {
     }
 
     pub fn write_message(&self, number: u64, json: &mut String) {
-        let (prefix, key, filler) = (&self.prefix, number % self.keys, self.filler(number));
+        json.push_str(r#"{"key":""#);
+        self.write_key(number, json);
+        json.push_str(r#"","payload":"#);
+        self.write_payload(number, json);
         // Writing to a string cannot fail.
-        _ = write!(json, r#"{{"key":"{prefix}{key}","payload":"{number:0NUMBER_DIGITS$}{filler}""#);
         if self.idempotency_keys {
-            _ = write!(json, r#","idempotency_key":"{:016x}""#, scatter(number));
+            _ = write!(json, r#","idempotency_key":"{:016x}""#, scatter(self.earlier + number));
         }
         if let Some(time) = self.deliver_at {
             _ = write!(json, r#","deliver_at":"{time}""#);
@@ -68,16 +113,38 @@ impl Traffic {
         json.push('}');
     }
 
-    /// The number of the message that has exactly this key and payload, if there is one.
-    pub fn identify(&self, key: &str, payload: &str) -> Option<u64> {
+    /// The number of the message whose payload is exactly this string, if there is one.
+    pub fn identify(&self, payload: &str) -> Option<u64> {
         let (digits, filler) = payload.split_at_checked(NUMBER_DIGITS)?;
-        let (number, key): (u64, u64) = (digits.parse().ok()?, key.strip_prefix(&self.prefix)?.parse().ok()?);
-        (number < self.count && key == number % self.keys && filler == self.filler(number)).then_some(number)
+        let number = digits.parse::<u64>().ok()?.checked_sub(self.earlier)?;
+        (number < self.count && filler == self.filler(number)).then_some(number)
+    }
+
+    pub fn has_key(&self, number: u64, key: &str) -> bool {
+        let (Some(rest), index) = (key.strip_prefix(&self.prefix), self.key_index(number)) else { return false };
+        match self.groups {
+            None => rest.parse() == Ok(index),
+            Some(groups) => rest
+                .split_once('/')
+                .is_some_and(|(group, key)| group.parse() == Ok(index % groups) && key.parse() == Ok(index)),
+        }
+    }
+
+    fn write_key(&self, number: u64, text: &mut String) {
+        let (prefix, index) = (&self.prefix, self.key_index(number));
+        _ = match self.groups {
+            None => write!(text, "{prefix}{index}"),
+            Some(groups) => write!(text, "{prefix}{}/{index}", index % groups),
+        };
+    }
+
+    fn write_payload(&self, number: u64, json: &mut String) {
+        _ = write!(json, r#""{:0NUMBER_DIGITS$}{}""#, self.earlier + number, self.filler(number));
     }
 
     fn filler(&self, number: u64) -> &'static str {
         let bytes = self.payload_bytes - NUMBER_DIGITS - QUOTES;
-        let start = scatter(number) % (FILLER.len() - bytes) as u64;
+        let start = scatter(self.earlier + number) % (FILLER.len() - bytes) as u64;
         &FILLER[start as usize..][..bytes]
     }
 }

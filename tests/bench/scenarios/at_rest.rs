@@ -11,8 +11,8 @@ use keylane_tests::Client;
 use serde_json::json;
 
 use crate::{
-    load::{self, Settle, Traffic, calls},
-    measure::{MIB, median, step, timed},
+    load::{self, Crew, Traffic, calls},
+    measure::{median, step, timed},
     report::{Figure, Target},
     rig::{Queue, Rig, Scale},
 };
@@ -27,8 +27,8 @@ const LATENCY_RATIO: Target = Target::AtMost(1.5);
 pub fn scheduled(scale: Scale) -> Vec<Figure> {
     let tomorrow = Time::now() + Duration::from_days(1);
     let traffic = Traffic { deliver_at: Some(tomorrow), ..Traffic::new("later", scale.of(MESSAGES)) };
-    weigh(scale, &traffic, |Queue { stream, .. }| {
-        load::fill(stream, &traffic);
+    weigh(scale, &traffic, |queue @ Queue { stream, .. }| {
+        queue.fill(&traffic);
         assert_eq!(stream.stats()["scheduled"], traffic.count);
         wait_until_stored(&stream.client, &stream.path("/scheduled"));
     })
@@ -37,7 +37,7 @@ pub fn scheduled(scale: Scale) -> Vec<Figure> {
 pub fn dead_letters(scale: Scale) -> Vec<Figure> {
     let traffic = Traffic::new("doomed", scale.of(MESSAGES));
     weigh(scale, &traffic, |queue @ Queue { subscription, .. }| {
-        load::cycle(queue, &traffic, Settle::DeadLetter);
+        load::cycle(queue, &traffic, Crew::DEAD_LETTERING);
         assert_eq!(subscription.stats()["dead_letters"], traffic.count);
         wait_until_stored(&subscription.client, &subscription.path("/dead-letters"));
     })
@@ -46,7 +46,7 @@ pub fn dead_letters(scale: Scale) -> Vec<Figure> {
 pub fn idempotency_keys(scale: Scale) -> Vec<Figure> {
     let traffic = Traffic { idempotency_keys: true, ..Traffic::new("once", scale.of(MESSAGES)) };
     weigh(scale, &traffic, |queue @ Queue { stream, .. }| {
-        load::cycle(queue, &traffic, Settle::Ack);
+        load::cycle(queue, &traffic, Crew::BATCHED);
         for number in (0..traffic.count).step_by(traffic.count.div_ceil(PROBES) as usize) {
             let repeat = calls::post(&stream.client, &stream.path("/messages"), traffic.message(number), 200);
             assert!(repeat.json()["duplicate"] == true, "an idempotency key was forgotten: {repeat}");
@@ -63,18 +63,17 @@ fn wait_until_stored(client: &Client, list: &str) {
 fn weigh(scale: Scale, traffic: &Traffic, store: impl FnOnce(&Queue)) -> Vec<Figure> {
     let cache_bytes = scale.of(CACHE_BYTES);
     let rig = Rig::start(&[("KEYLANE_CACHE_SIZE", &cache_bytes.to_string())]);
-    let resident_mib = || rig.deployment.broker.process.resident_bytes() as f64 / MIB;
     let [warm_up, empty, loaded] = ["warm-up", "empty", "loaded"].map(|name| rig.queue(name, json!({})));
 
     step("fill the payload cache", || {
         // All of it waits at once, so the cache fills even if it drops what is acked.
         let ordinary = Traffic::new("ordinary", cache_bytes / Traffic::PAYLOAD_BYTES as u64);
-        load::fill(&warm_up.stream, &ordinary);
-        load::drain(&warm_up.subscription, &ordinary, Settle::Ack);
+        warm_up.fill(&ordinary);
+        warm_up.drain(&ordinary, Crew::BATCHED);
     });
-    let baseline = resident_mib();
+    let baseline = rig.resident_mib();
     step(&format!("store {}", traffic.count), || store(&loaded));
-    let once_stored = resident_mib();
+    let once_stored = rig.resident_mib();
 
     let probes = Traffic { idempotency_keys: traffic.idempotency_keys, ..Traffic::new("probe", PROBES) };
     let (mut on_empty, mut on_loaded) = (Latencies::default(), Latencies::default());
@@ -86,7 +85,7 @@ fn weigh(scale: Scale, traffic: &Traffic, store: impl FnOnce(&Queue)) -> Vec<Fig
     let mut figures = vec![
         Figure::new("messages", traffic.count as f64),
         Figure::new("baseline_memory_mib", baseline),
-        Figure::new("memory_growth_mib", once_stored.max(resident_mib()) - baseline).against(GROWTH_MIB),
+        Figure::new("memory_growth_mib", once_stored.max(rig.resident_mib()) - baseline).against(GROWTH_MIB),
     ];
     figures.extend(compare("publish", &on_empty.publish_ms, &on_loaded.publish_ms));
     figures.extend(compare("receive", &on_empty.receive_ms, &on_loaded.receive_ms));
@@ -109,7 +108,7 @@ struct Latencies {
 }
 
 impl Latencies {
-    fn probe(&mut self, Queue { stream, subscription }: &Queue, probes: &Traffic, number: u64) {
+    fn probe(&mut self, Queue { stream, subscription, .. }: &Queue, probes: &Traffic, number: u64) {
         let message = probes.message(number);
         let (published, publish_ms) = timed(|| calls::post(&stream.client, &stream.path("/messages"), message, 201));
         let (received, receive_ms) =

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     abort,
-    load::{self, Settle, Traffic, calls},
+    load::{self, Crew, Traffic, calls},
     measure::{step, timed},
     report::{Figure, Target},
     rig::{self, Rig, Scale},
@@ -30,7 +30,7 @@ struct Bulk {
     body: &'static str,
     /// The field of the result that counts the messages.
     counted_in: &'static str,
-    then: Settle,
+    then: Crew,
 }
 
 const OPERATIONS: [Bulk; 2] = [
@@ -39,14 +39,14 @@ const OPERATIONS: [Bulk; 2] = [
         route: "/seek",
         body: r#"{"to":"earliest"}"#,
         counted_in: "replayed",
-        then: Settle::DeadLetter,
+        then: Crew::DEAD_LETTERING,
     },
     Bulk {
         action: "redrive",
         route: "/dead-letters/redrive",
         body: r#"{"all":true}"#,
         counted_in: "count",
-        then: Settle::Ack,
+        then: Crew::BATCHED,
     },
 ];
 
@@ -55,7 +55,7 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     let traffic = Traffic::new("replayed", scale.of(MESSAGES));
     let count = traffic.count;
     let stream = rig.project.stream("crashing", json!({}));
-    step(&format!("publish {count}"), || load::fill(&stream, &traffic));
+    step(&format!("publish {count}"), || load::fill(&rig.endpoint, &stream, &traffic));
     let subscription = rig::subscribe(&stream, "crashing", "latest");
 
     let mut figures = vec![Figure::new("messages", count as f64)];
@@ -69,7 +69,7 @@ pub fn run(scale: Scale) -> Vec<Figure> {
         let stats = calls::stats(&subscription);
         let exact = stats["backlog"] == count && stats["dead_letters"] == 0 && stats["catching_up"] == false;
         assert!(exact, "the {action} of {count} messages left {stats}");
-        step("check order and completeness", || load::drain(&subscription, &traffic, bulk.then));
+        step("check order and completeness", || load::drain(&rig.endpoint, &subscription, &traffic, bulk.then));
         figures.extend([
             // At 100 the operation was too quick to interrupt, and the run shows nothing about a crash.
             Figure::new(format!("{action}_killed_at_percent"), done as f64 / count as f64 * 100.0)

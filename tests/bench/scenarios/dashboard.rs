@@ -4,7 +4,7 @@ use keylane_tests::query;
 use serde_json::json;
 
 use crate::{
-    load::{self, Traffic},
+    load::Traffic,
     measure::{median, step, timed},
     report::{Figure, Target},
     rig::{Rig, Scale},
@@ -27,7 +27,7 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     let (queue, keys) = (rig.queue("wide", json!({})), scale.of(LANES).next_multiple_of(4));
     // With two messages in each lane, the diagnosis has to look at all of them for a hot key.
     let traffic = Traffic { keys, payload_bytes: 16, ..Traffic::new("key", 2 * keys) };
-    step(&format!("fill {keys} lanes"), || load::fill(&queue.stream, &traffic));
+    step(&format!("fill {keys} lanes"), || queue.fill(&traffic));
     assert_eq!(queue.subscription.stats()["lanes"]["ready"], keys);
     queue.subscription.take_ready();
 

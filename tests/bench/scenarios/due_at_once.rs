@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::{
     abort,
-    load::{self, Delivery, Ledger, Settle, Traffic, calls},
+    load::{self, Crew, Delivery, Ledger, Traffic, calls},
     measure::{highest, median, step, timed},
     report::{Figure, Target},
     rig::{Queue, Rig, Scale},
@@ -29,13 +29,13 @@ const DEADLINE: Duration = Duration::from_secs(180);
 
 pub fn run(scale: Scale) -> Vec<Figure> {
     let rig = Rig::start(&[]);
-    let Queue { stream, subscription } = rig.queue("due", json!({}));
+    let Queue { stream, subscription, .. } = rig.queue("due", json!({}));
     let count = scale.of(MESSAGES);
     let due = Time::now() + Duration::from_secs(3 + count / SLOWEST_PER_SECOND);
     // One publisher, so that the messages have one publish order.
     let burst = Traffic { keys: KEYS, publishers: 1, deliver_at: Some(due), ..Traffic::new("due", count) };
     let other = Traffic { keys: 1, ..Traffic::new("other", u64::MAX) };
-    step(&format!("schedule {count}"), || load::fill(&stream, &burst));
+    step(&format!("schedule {count}"), || load::fill(&rig.endpoint, &stream, &burst));
     assert!(Time::now() < due, "scheduling went on past the instant at which the messages were due");
 
     let (burst_ledger, other_ledger) = (Ledger::new(&burst), Ledger::new(&other));
@@ -50,7 +50,7 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     };
     let ended = AtomicBool::new(false);
     let (other_ms, took) = thread::scope(|scope| {
-        scope.spawn(|| load::consume(&subscription, Settle::Ack, record, || ended.load(SeqCst)));
+        scope.spawn(|| load::consume(&rig.endpoint, &subscription, Crew::BATCHED, record, || ended.load(SeqCst)));
         abort::wait_until(|| Time::now() >= due);
         let mut other_ms = vec![round_trip_ms(&stream, &other, &other_ledger)];
         while !burst_ledger.is_complete() {
@@ -62,6 +62,7 @@ pub fn run(scale: Scale) -> Vec<Figure> {
         (other_ms, Time::now().since(due))
     });
 
+    load::expect_backlog(&subscription, 0);
     let offsets: Vec<_> = offsets.into_iter().map(AtomicU64::into_inner).collect();
     if let Some(number) = offsets.windows(2).position(|pair| pair[0] >= pair[1]) {
         panic!("message {} fired before message {number}", number + 1);

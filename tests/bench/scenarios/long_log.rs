@@ -8,7 +8,7 @@ use keylane_tests::{Stream, query};
 use serde_json::{Value, json};
 
 use crate::{
-    load::{self, Settle, Traffic, calls},
+    load::{self, Crew, Traffic, calls},
     measure::{highest, step, timed},
     report::{Figure, Target},
     rig::{self, Queue, Rig, Scale},
@@ -57,14 +57,14 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     figures
 }
 
-fn write_log(queue @ Queue { stream, subscription }: &Queue, count: u64) -> Landmarks {
+fn write_log(queue @ Queue { stream, subscription, .. }: &Queue, count: u64) -> Landmarks {
     let acked = stream.publish("acked", 0);
     assert_eq!(subscription.ack(&subscription.take()), "ok");
     stream.publish("failed", 0);
     let mut traced = vec![(acked, "acked"), (subscription.dead_letter_next("HTTP 404"), "dead_lettered")];
-    load::cycle(queue, &Traffic::new("failed", LISTED), Settle::DeadLetter);
+    load::cycle(queue, &Traffic::new("failed", LISTED), Crew::DEAD_LETTERING);
     let tomorrow = Time::now() + Duration::from_days(1);
-    load::fill(stream, &Traffic { deliver_at: Some(tomorrow), ..Traffic::new("later", LISTED) });
+    queue.fill(&Traffic { deliver_at: Some(tomorrow), ..Traffic::new("later", LISTED) });
 
     let part =
         Traffic { keys: KEYS, payload_bytes: PAYLOAD_BYTES, ..Traffic::new("busy", count.div_ceil(RARE_MESSAGES)) };
@@ -74,7 +74,7 @@ fn write_log(queue @ Queue { stream, subscription }: &Queue, count: u64) -> Land
         let rare = stream.publish(RARE_KEY, number);
         rare_ids.push(rare["id"].clone());
         traced.extend([(rare, "waiting"), (stream.publish(&busy_key, number), "waiting")]);
-        load::fill(stream, &part);
+        queue.fill(&part);
     }
     Landmarks { traced, rare_ids, busy_key, middle_offset: count / 2, middle_time: times[times.len() / 2] }
 }
@@ -98,7 +98,7 @@ fn seek_ms(stream: &Stream, landmarks: &Landmarks) -> f64 {
     millis
 }
 
-fn lists(Queue { stream, subscription }: &Queue, landmarks: &Landmarks) -> Vec<(&'static str, String)> {
+fn lists(Queue { stream, subscription, .. }: &Queue, landmarks: &Landmarks) -> Vec<(&'static str, String)> {
     let browse = |selector, value: &str| stream.path(&format!("/messages?{}", query(&[(selector, value)])));
     vec![
         ("messages", stream.path("/messages")),

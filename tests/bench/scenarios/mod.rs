@@ -3,11 +3,24 @@
 mod at_rest;
 mod crash_halfway;
 mod dashboard;
+mod deep_backlog;
 mod due_at_once;
+mod flow_control;
+mod idle;
+mod latency;
 mod long_log;
+mod one_key;
 mod retention;
+mod shapes;
+mod single_messages;
+mod skewed_backlog;
+mod sustained;
+mod tenants;
+mod three_members;
 mod throughput;
 mod waiting;
+
+use std::path::Path;
 
 use clap::ValueEnum;
 
@@ -15,8 +28,38 @@ use crate::{report::Figure, rig::Scale};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Scenario {
-    /// Publish, lease, ack cycles a second, without and with idempotency keys
+    /// Publish, lease, ack cycles a second, without and with idempotency keys, beside RabbitMQ and NATS
     Throughput,
+    /// Throughput on three members, beside the same journal writes with no broker
+    ThreeMembers,
+    /// One message a call from 256 publishers to 256 consumers, beside a MongoDB queue that writes each step
+    SingleMessages,
+    /// From a publish to a waiting consumer at 500 a second, beside RabbitMQ and NATS
+    Latency,
+    /// One key and one consumer, beside bare sequential inserts
+    OneKey,
+    /// The latency of a quiet key beside a stuck key with 1,000,000 waiting
+    StuckKey,
+    /// Throughput over 100, 10,000 and 1,000,000 keys
+    Keys,
+    /// Throughput with 1 and 10 subscriptions
+    Subscriptions,
+    /// Throughput with 64 KiB payloads
+    LargePayloads,
+    /// Memory and the time to restart with 10,000,000 waiting over 1,000,000 keys
+    DeepBacklog,
+    /// Draining a Zipf-skewed backlog from the cache and from MongoDB
+    SkewedBacklog,
+    /// Processor time and database work of 1,000 idle streams
+    Idle,
+    /// Throughput over 1,000,000 keys with fairness and with a rate limit
+    FlowControl,
+    /// How long a tenant with one key waits beside one with 1,000,000
+    Tenants,
+    /// Draining one key with `max_per_key` at 100 and at 1
+    KeyBatches,
+    /// Throughput, memory and stored bytes over 10 minutes. Runs only when it is named
+    Sustained,
     /// Memory and latency with 1,000,000 scheduled messages
     Scheduled,
     /// Memory and latency with 1,000,000 dead letters
@@ -38,13 +81,32 @@ pub enum Scenario {
 }
 
 impl Scenario {
+    pub fn usual() -> Vec<Self> {
+        Self::value_variants().iter().copied().filter(|scenario| !matches!(scenario, Self::Sustained)).collect()
+    }
+
     pub fn name(self) -> String {
         self.to_possible_value().expect("no scenario is hidden").get_name().to_owned()
     }
 
-    pub fn run(self, scale: Scale) -> Vec<Figure> {
+    pub fn run(self, scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
         match self {
-            Self::Throughput => throughput::run(scale),
+            Self::Throughput => throughput::run(scale, baseline),
+            Self::ThreeMembers => three_members::run(scale),
+            Self::SingleMessages => single_messages::run(scale),
+            Self::Latency => latency::beside_peers(scale),
+            Self::OneKey => one_key::beside_bare_inserts(scale),
+            Self::StuckKey => latency::beside_a_stuck_key(scale),
+            Self::Keys => shapes::keys(scale),
+            Self::Subscriptions => shapes::subscriptions(scale),
+            Self::LargePayloads => shapes::large_payloads(scale),
+            Self::DeepBacklog => deep_backlog::run(scale),
+            Self::SkewedBacklog => skewed_backlog::run(scale),
+            Self::Idle => idle::run(scale),
+            Self::FlowControl => flow_control::run(scale),
+            Self::Tenants => tenants::run(scale),
+            Self::KeyBatches => one_key::in_batches(scale),
+            Self::Sustained => sustained::run(scale),
             Self::Scheduled => at_rest::scheduled(scale),
             Self::DeadLetters => at_rest::dead_letters(scale),
             Self::Idempotency => at_rest::idempotency_keys(scale),

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::{
     abort,
-    load::{self, Settle, Traffic},
+    load::{self, Crew, Traffic},
     measure::{MIB, highest, step},
     report::{Figure, Target},
     rig::{Rig, Scale},
@@ -35,8 +35,8 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     let traffic = Traffic { idempotency_keys: true, per_second: Some(PER_SECOND), ..Traffic::new("steady", count) };
 
     let mut stored_mib = Vec::new();
-    let took = thread::scope(|scope| {
-        let cycles = scope.spawn(|| step(&format!("{count} cycles"), || load::cycle(&queue, &traffic, Settle::Ack)));
+    let outcome = thread::scope(|scope| {
+        let cycles = scope.spawn(|| step(&format!("{count} cycles"), || load::cycle(&queue, &traffic, Crew::BATCHED)));
         while !cycles.is_finished() {
             stored_mib.push(rig.deployment.database().stored_bytes() as f64 / MIB);
             abort::sleep_until(Instant::now() + SAMPLE_INTERVAL);
@@ -47,7 +47,7 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     let third = stored_mib.len() / 3;
     let (middle, last) = (highest(&stored_mib[third..2 * third]), highest(&stored_mib[2 * third..]));
     vec![
-        Figure::new("cycles_per_second", count as f64 / took.as_secs_f64()),
+        Figure::new("cycles_per_second", outcome.per_second()),
         Figure::new("published_payloads_mib", count as f64 * traffic.payload_bytes as f64 / MIB),
         Figure::new("middle_third_peak_mib", middle),
         Figure::new("last_third_peak_mib", last),

@@ -1,44 +1,59 @@
-//! Full cycles (publish, lease, ack) a second, with 256-byte payloads over 10,000 keys.
+//! Full cycles (publish, lease, ack) a second, with 256-byte payloads over 10,000 keys, beside RabbitMQ and NATS.
 //!
-//! Publishes are batched, and acks ride on the next receive. A stream without idempotency keys and one with them
-//! take turns: a short round that is not counted, then three that are. Each keeps its journal from round to round.
+//! Each system has 2,000 messages in flight from publishers and 1,600 to consumers. Keylane's publishes are batched,
+//! and its acks ride on the next receive. It takes two turns, on a stream without idempotency keys and on one with
+//! them. A baseline has a MongoDB of its own, and Keylane may fall short of it by the wider of their spreads.
+
+use std::path::Path;
 
 use serde_json::json;
 
 use crate::{
-    load::{self, Settle, Traffic},
-    measure::{median, spread_percent, step},
+    load::{Crew, Traffic},
+    measure::spread_percent,
+    peers::{Nats, Peer, RabbitMq},
     report::{Figure, Target},
-    rig::{Queue, Rig, Scale},
+    rig::{Rig, Scale},
+    turns::{self, Entrant, Results},
 };
 
-const ROUNDS: usize = 3;
-const ROUND_MESSAGES: u64 = 300_000;
-const WARM_UP_MESSAGES: u64 = 30_000;
+pub const ROUND_MESSAGES: u64 = 150_000;
 /// Fifty times the 271 cycles a second of a MongoDB queue that writes each step, on two cores.
 const CYCLES_PER_SECOND: Target = Target::AtLeast(13_550.0);
+const RABBITMQ_RATIO: Target = Target::AtLeast(1.5);
+const NATS_RATIO: Target = Target::AtLeast(1.0);
 const IDEMPOTENT_RATIO: Target = Target::AtLeast(0.6);
 
-pub fn run(scale: Scale) -> Vec<Figure> {
-    let rig = Rig::start(&[]);
-    let [plain, idempotent] = ["plain", "idempotent"].map(|name| rig.queue(name, json!({})));
-    let take_turns = |round: &str, messages| {
-        let traffic = Traffic::new(round, scale.of(messages));
-        (rate(&plain, &traffic), rate(&idempotent, &Traffic { idempotency_keys: true, ..traffic }))
+pub fn run(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
+    let (nats, rabbitmq, rig) = (Nats::start(), RabbitMq::start(), Rig::start(&[]));
+    let baseline = baseline.map(Rig::of_program);
+    let traffic = Traffic::new("key", scale.of(ROUND_MESSAGES));
+    let keylane = |rig: &Rig, name, idempotency_keys| {
+        let traffic = Traffic { idempotency_keys, ..traffic.clone() };
+        Entrant::cycling(rig, rig.queue(name, json!({})), traffic, Crew::BATCHED)
     };
-    take_turns("warm-up", WARM_UP_MESSAGES);
-    let (plain, idempotent): (Vec<_>, Vec<_>) =
-        (1..=ROUNDS).map(|round| take_turns(&format!("round-{round}"), ROUND_MESSAGES)).unzip();
-    vec![
-        Figure::new("cycles_per_second", median(&plain)).against(CYCLES_PER_SECOND),
-        Figure::new("spread_percent", spread_percent(&plain)),
-        Figure::new("idempotent_cycles_per_second", median(&idempotent)),
-        Figure::new("idempotent_spread_percent", spread_percent(&idempotent)),
-        Figure::new("idempotent_ratio", median(&idempotent) / median(&plain)).against(IDEMPOTENT_RATIO),
-    ]
-}
+    let mut entrants = vec![
+        keylane(&rig, "plain", false),
+        rabbitmq.cycling(traffic.clone(), Crew::BATCHED),
+        keylane(&rig, "idempotent", true).variant("idempotent"),
+        nats.cycling(traffic.clone(), Crew::BATCHED),
+    ];
+    entrants.extend(baseline.iter().map(|rig| keylane(rig, "plain", false).variant("baseline")));
+    let results = turns::compare_all(entrants);
+    let [plain, rabbitmq, idempotent, nats, baseline @ ..] = &results[..] else { unreachable!("four took turns") };
 
-fn rate(queue: &Queue, traffic: &Traffic) -> f64 {
-    let name = format!("{} cycles, {}", traffic.count, queue.stream.name);
-    traffic.count as f64 / step(&name, || load::cycle(queue, traffic, Settle::Ack)).as_secs_f64()
+    let mut figures: Vec<_> = results.iter().flat_map(Results::rate_figures).collect();
+    let own_rate = figures.remove(0).against(CYCLES_PER_SECOND);
+    figures.insert(0, own_rate);
+    figures.extend([
+        Figure::new("rabbitmq_ratio", plain.rate() / rabbitmq.rate()).against(RABBITMQ_RATIO),
+        Figure::new("nats_ratio", plain.rate() / nats.rate()).against(NATS_RATIO),
+        Figure::new("idempotent_ratio", idempotent.rate() / plain.rate()).against(IDEMPOTENT_RATIO),
+    ]);
+    figures.extend(baseline.iter().map(|baseline| {
+        let noise_percent = spread_percent(&plain.rates()).max(spread_percent(&baseline.rates()));
+        let within_noise = Target::AtLeast((100.0 - noise_percent).round() / 100.0);
+        Figure::new("baseline_ratio", plain.rate() / baseline.rate()).against(within_noise)
+    }));
+    figures
 }

@@ -6,8 +6,8 @@ use keylane_tests::eventually;
 use serde_json::json;
 
 use crate::{
-    load::{self, Settle, Traffic},
-    measure::{MIB, median, step},
+    load::{self, Crew, Traffic},
+    measure::{median, step},
     report::Figure,
     rig::{Queue, Rig, Scale},
 };
@@ -22,15 +22,14 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     let busy = rig.queue("busy", json!({}));
     let rate = |name: String| {
         let traffic = Traffic::new(&name, scale.of(ROUND_MESSAGES));
-        traffic.count as f64 / step(&name, || load::cycle(&busy, &traffic, Settle::Ack)).as_secs_f64()
+        step(&name, || load::cycle(&busy, &traffic, Crew::BATCHED)).per_second()
     };
-    let resident_mib = || rig.deployment.broker.process.resident_bytes() as f64 / MIB;
     rate("warm-up".into());
     let (mut ratios, mut growth) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {
-        let (alone, before) = (rate(format!("alone-{round}")), resident_mib());
+        let (alone, before) = (rate(format!("alone-{round}")), rig.resident_mib());
         let waiting = wait_in_numbers(&rig, &rig.queue(&format!("idle-{round}"), json!({})), scale.of(RECEIVES));
-        growth.push(resident_mib() - before);
+        growth.push(rig.resident_mib() - before);
         ratios.push(rate(format!("beside-{round}")) / alone);
         let is_waiting = |socket: &TcpStream| socket.set_nonblocking(true).is_ok() && socket.peek(&mut [0]).is_err();
         assert!(waiting.iter().all(is_waiting), "a receive was answered before the round ended");

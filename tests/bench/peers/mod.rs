@@ -1,0 +1,46 @@
+//! The systems that Keylane is compared to, each started on loopback with its data beside MongoDB's.
+//!
+//! A broker gets the same payloads as Keylane, as many of them in flight on each side, and the same bound on how far
+//! publishers run ahead. It is spared the keys, its publishers do not stop between batches, and its time ends when
+//! the last ack is sent rather than when it is confirmed.
+
+mod mongodb;
+mod nats;
+mod rabbitmq;
+mod tally;
+
+use std::net::{Ipv4Addr, TcpListener};
+
+pub use self::{mongodb::BareMongoDb, nats::Nats, rabbitmq::RabbitMq};
+use crate::{
+    load::{self, Crew, Flow, Outcome, Traffic},
+    processor::Meter,
+    turns::Entrant,
+};
+
+/// The connections that share what a crew has in flight.
+const CONSUMERS: u64 = 4;
+
+pub trait Peer {
+    const SYSTEM: &str;
+
+    fn process(&self) -> u32;
+
+    /// Publishes and consumes the flow, with this many consumers that hold `prefetch` messages each.
+    async fn cycle(&self, flow: &Flow, consumers: u64, prefetch: u64) -> Outcome;
+
+    fn cycling(&self, traffic: Traffic, crew: Crew) -> Entrant<'_> {
+        let p = knob("K_PUB", traffic.publishers); let traffic = Traffic { publishers: p, batch_messages: traffic.batch_messages * traffic.publishers / p, ..traffic }; // KNOB
+        let consumers = knob("K_CONS", CONSUMERS).min(crew.consumers);
+        Entrant::new(Self::SYSTEM, Meter::new().with("broker", [self.process()]), move |turn| {
+            load::run(self.cycle(&Flow::new(&turn.share_of(&traffic), 1), consumers, crew.in_flight() / consumers))
+        })
+    }
+}
+
+/// They differ, since all are held until the last is found.
+fn free_ports<const N: usize>() -> [u16; N] {
+    let listeners = [(); N].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free port"));
+    listeners.each_ref().map(|listener| listener.local_addr().expect("a bound socket").port())
+}
+pub fn knob(n: &str, d: u64) -> u64 { std::env::var(n).map_or(d, |v| v.parse().unwrap()) } // KNOB

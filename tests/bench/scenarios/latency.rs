@@ -1,0 +1,69 @@
+//! The time from a publish until a waiting consumer has the message.
+//!
+//! Messages are due at a fixed rate, and each is timed from when it was due, so a stall counts against every message
+//! that it holds up. They go one at a time, and each is acked. A percentile is the median of those of the rounds.
+
+use serde_json::json;
+
+use crate::{
+    load::{Crew, Traffic},
+    measure::step,
+    peers::{Nats, Peer, RabbitMq},
+    report::{Figure, Target},
+    rig::{Rig, Scale},
+    turns::{self, Entrant, Results},
+};
+
+const PER_SECOND: u64 = 500;
+const ROUND_SECONDS: u64 = 5;
+/// Publishes that may be unconfirmed at once.
+const IN_FLIGHT: u64 = 20;
+const CONSUMERS: u64 = 16;
+const P50_RATIO: Target = Target::AtMost(1.0);
+const P99_RATIO: Target = Target::AtMost(1.5);
+
+const STUCK_MESSAGES: u64 = 1_000_000;
+/// One key has one message in flight, so this leaves time for a publish and an ack.
+const QUIET_PER_SECOND: u64 = 100;
+const QUIET_ROUND_SECONDS: u64 = 7;
+const STUCK_P99_RATIO: Target = Target::AtMost(1.5);
+
+/// Keylane needs a connection for each publish in flight. A peer pipelines them on one.
+pub fn beside_peers(scale: Scale) -> Vec<Figure> {
+    let (nats, rabbitmq, rig) = (Nats::start(), RabbitMq::start(), Rig::start(&[]));
+    let paced = Traffic { per_second: Some(PER_SECOND), ..Traffic::new("key", scale.of(PER_SECOND * ROUND_SECONDS)) };
+    let in_parallel = Traffic { publishers: IN_FLIGHT, batch_messages: 1, ..paced.clone() };
+    let pipelined = Traffic { publishers: 1, batch_messages: IN_FLIGHT, ..paced };
+    let crew = Crew::unbatched(CONSUMERS);
+    let results @ [keylane, rabbitmq, _] = &turns::compare([
+        Entrant::cycling(&rig, rig.queue("paced", json!({})), in_parallel, crew),
+        rabbitmq.cycling(pipelined.clone(), crew),
+        nats.cycling(pipelined, crew),
+    ]);
+    let ratios = [
+        Figure::new("rabbitmq_p50_ratio", keylane.latency_ms(50) / rabbitmq.latency_ms(50)).against(P50_RATIO),
+        Figure::new("rabbitmq_p99_ratio", keylane.latency_ms(99) / rabbitmq.latency_ms(99)).against(P99_RATIO),
+    ];
+    results.iter().flat_map(Results::latency_figures).chain(ratios).collect()
+}
+
+/// The stuck key's first message has failed, and waits out a long backoff. The empty stream is on the same broker.
+pub fn beside_a_stuck_key(scale: Scale) -> Vec<Figure> {
+    let rig = Rig::start(&[]);
+    let [empty, stuck] = ["empty", "stuck"].map(|name| rig.queue(name, json!({})));
+    let waiting = Traffic::of_one_key("stuck", scale.of(STUCK_MESSAGES));
+    step(&format!("publish {}", waiting.count), || stuck.fill(&waiting));
+    stuck.subscription.nack_next(json!({"error": "HTTP 503", "retry_after": "1h"}));
+    let lane = stuck.subscription.lane(&waiting.key(0));
+    assert!(lane["state"] == "retrying" && lane["backlog"] == waiting.count, "the key is not stuck: {lane}");
+
+    let count = scale.of(QUIET_PER_SECOND * QUIET_ROUND_SECONDS);
+    let quiet =
+        Traffic { batch_messages: 1, per_second: Some(QUIET_PER_SECOND), ..Traffic::of_one_key("quiet", count) };
+    let results @ [empty, stuck] = &turns::compare([
+        Entrant::cycling(&rig, empty, quiet.clone(), Crew::unbatched(1)).variant("empty"),
+        Entrant::cycling(&rig, stuck, quiet, Crew::unbatched(1)).variant("stuck"),
+    ]);
+    let ratio = Figure::new("p99_ratio", stuck.latency_ms(99) / empty.latency_ms(99)).against(STUCK_P99_RATIO);
+    results.iter().flat_map(Results::latency_figures).chain([ratio]).collect()
+}

@@ -1,0 +1,70 @@
+//! The cycles of `throughput` with other numbers of keys and of subscriptions, and with large payloads.
+
+use serde_json::json;
+
+use super::throughput::ROUND_MESSAGES;
+use crate::{
+    load::{self, Crew, Flow, Traffic},
+    measure::MIB,
+    report::{Figure, Target},
+    rig::{self, Rig, Scale},
+    turns::{self, Entrant, ROUNDS, Results},
+};
+
+const MANY_KEYS: u64 = 1_000_000;
+const FEW_KEYS_MESSAGES: u64 = 60_000;
+const MANY_KEYS_RATIO: Target = Target::AtLeast(0.7);
+const SUBSCRIPTIONS: u64 = 10;
+const FANNED_OUT_MESSAGES: u64 = 60_000;
+const LARGE_BYTES: usize = 64 << 10;
+const LARGE_MESSAGES: u64 = 4_000;
+/// A call then carries 1 MiB.
+const LARGE_BATCH: u64 = 16;
+
+/// A round over 1,000,000 keys. Each goes on where the last one stopped, so that together they use every key.
+pub fn over_many_keys(scale: Scale) -> Traffic {
+    Traffic { keys: MANY_KEYS, ..Traffic::new("key", scale.of(MANY_KEYS.div_ceil(ROUNDS))) }
+}
+
+pub fn keys(scale: Scale) -> Vec<Figure> {
+    let rig = Rig::start(&[]);
+    let entrant =
+        |name, traffic| Entrant::cycling(&rig, rig.queue(name, json!({})), traffic, Crew::BATCHED).variant(name);
+    let many = over_many_keys(scale);
+    let results @ [_, usual, many] = &turns::compare([
+        entrant("keys_100", Traffic { keys: 100, ..Traffic::new("key", scale.of(FEW_KEYS_MESSAGES)) }),
+        entrant("keys_10000", Traffic::new("key", many.count)),
+        entrant("keys_1000000", many),
+    ]);
+    let ratio = Figure::new("keys_1000000_ratio", many.rate() / usual.rate()).against(MANY_KEYS_RATIO);
+    results.iter().flat_map(Results::rate_figures).chain([ratio]).collect()
+}
+
+/// Each subscription has consumers of its own, and each delivery counts as a cycle.
+pub fn subscriptions(scale: Scale) -> Vec<Figure> {
+    let rig = Rig::start(&[]);
+    let [alone, shared] = ["alone", "shared"].map(|name| rig.queue(name, json!({})));
+    let others =
+        (1..SUBSCRIPTIONS).map(|number| rig::subscribe(&shared.stream, &format!("other-{number}"), "earliest"));
+    let readers: Vec<_> = others.chain([shared.subscription.clone()]).collect();
+    let [usual, fanned_out] = [ROUND_MESSAGES, FANNED_OUT_MESSAGES].map(|count| Traffic::new("key", scale.of(count)));
+    let results @ [_, ten] = &turns::compare([
+        Entrant::cycling(&rig, alone, usual, Crew::BATCHED).variant("one"),
+        Entrant::keylane(&rig, |turn| {
+            load::fan_out(&shared, &readers, &Flow::new(&turn.share_of(&fanned_out), SUBSCRIPTIONS), Crew::BATCHED)
+        })
+        .variant("ten"),
+    ]);
+    let published = ten.figure("published_per_second", ten.rate() / SUBSCRIPTIONS as f64);
+    results.iter().flat_map(Results::rate_figures).chain([published]).collect()
+}
+
+pub fn large_payloads(scale: Scale) -> Vec<Figure> {
+    let rig = Rig::start(&[]);
+    let count = scale.of(LARGE_MESSAGES);
+    let traffic = Traffic { payload_bytes: LARGE_BYTES, batch_messages: LARGE_BATCH, ..Traffic::new("key", count) };
+    let crew = Crew { max_messages: LARGE_BATCH, ..Crew::BATCHED };
+    let [large] = turns::compare([Entrant::cycling(&rig, rig.queue("large", json!({})), traffic, crew)]);
+    let bytes = Figure::new("payload_mib_per_second", large.rate() * LARGE_BYTES as f64 / MIB);
+    large.rate_figures().into_iter().chain([bytes]).collect()
+}

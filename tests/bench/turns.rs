@@ -1,0 +1,153 @@
+//! Comparisons. The entrants take turns, so that a slow spell of the machine falls on all of them: a short round
+//! that is not counted, then three that are. A figure is the median of those three.
+//!
+//! A turn ends when the entrant's processes have gone quiet. Work that they put off is then in their processor time,
+//! and not in the next entrant's way.
+
+use std::cell::RefCell;
+
+use crate::{
+    load::{self, Crew, Outcome, Traffic},
+    measure::{highest, lowest, median, percentile, spread_percent, step},
+    processor::Meter,
+    report::{Figure, KEYLANE},
+    rig::{Queue, Rig},
+};
+
+pub const ROUNDS: u64 = 3;
+/// A counted round is this many times as long as the first.
+const WARM_UP_DIVISOR: u64 = 10;
+
+pub struct Entrant<'a> {
+    system: &'static str,
+    /// Starts the names of its figures, unless it is empty.
+    variant: &'static str,
+    meter: Meter,
+    play: Box<dyn FnMut(&Turn) -> Outcome + 'a>,
+}
+
+impl<'a> Entrant<'a> {
+    pub fn new(system: &'static str, meter: Meter, play: impl FnMut(&Turn) -> Outcome + 'a) -> Self {
+        Self { system, variant: "", meter, play: Box::new(play) }
+    }
+
+    pub fn keylane(rig: &Rig, play: impl FnMut(&Turn) -> Outcome + 'a) -> Self {
+        Self::new(KEYLANE, rig.meter(), play)
+    }
+
+    /// Keylane, cycling this traffic through a queue that keeps its journal from round to round.
+    pub fn cycling(rig: &Rig, queue: Queue, traffic: Traffic, crew: Crew) -> Self {
+        Self::keylane(rig, move |turn| load::cycle(&queue, &turn.share_of(&traffic), crew))
+    }
+
+    pub fn variant(self, variant: &'static str) -> Self {
+        Self { variant, ..self }
+    }
+
+    fn take_turn(&mut self, round: u64) -> (Outcome, Vec<(&'static str, f64)>) {
+        let turn = Turn { round, meter: &self.meter, before: RefCell::new(self.meter.read()) };
+        let name = format!("round {round}: {} {}", self.system, self.variant);
+        let outcome = step(name.trim_end(), || (self.play)(&turn));
+        self.meter.wait_until_quiet();
+        (outcome, self.meter.since(&turn.before.borrow()))
+    }
+}
+
+pub struct Turn<'a> {
+    /// 0 is not counted.
+    pub round: u64,
+    meter: &'a Meter,
+    before: RefCell<Vec<f64>>,
+}
+
+impl Turn<'_> {
+    /// The traffic of this round, which goes on where that of the last one ended.
+    pub fn share_of(&self, traffic: &Traffic) -> Traffic {
+        let warm_up = traffic.count.div_ceil(WARM_UP_DIVISOR);
+        match self.round {
+            0 => Traffic { count: warm_up, ..traffic.clone() },
+            round => Traffic { earlier: warm_up + (round - 1) * traffic.count, ..traffic.clone() },
+        }
+    }
+
+    /// What the turn did so far was preparation, and its processor time does not count.
+    pub fn begin(&self) {
+        self.meter.wait_until_quiet();
+        self.before.replace(self.meter.read());
+    }
+}
+
+pub fn compare<const N: usize>(entrants: [Entrant; N]) -> [Results; N] {
+    compare_all(entrants.into()).try_into().unwrap_or_else(|_| unreachable!("each entrant has results"))
+}
+
+pub fn compare_all(mut entrants: Vec<Entrant>) -> Vec<Results> {
+    let blank = |&Entrant { system, variant, .. }| Results { system, variant, rounds: Vec::new(), used: Vec::new() };
+    let mut all: Vec<_> = entrants.iter().map(blank).collect();
+    for round in 0..=ROUNDS {
+        for (entrant, results) in entrants.iter_mut().zip(&mut all) {
+            let (outcome, used) = entrant.take_turn(round);
+            if round > 0 {
+                results.rounds.push(outcome);
+                results.used.push(used);
+            }
+        }
+    }
+    all
+}
+
+pub struct Results {
+    system: &'static str,
+    variant: &'static str,
+    rounds: Vec<Outcome>,
+    /// For each round, the processor seconds of each role.
+    used: Vec<Vec<(&'static str, f64)>>,
+}
+
+impl Results {
+    pub fn figure(&self, metric: &str, value: f64) -> Figure {
+        let separator = if self.variant.is_empty() { "" } else { "_" };
+        Figure::new(format!("{}{separator}{metric}", self.variant), value).of(self.system)
+    }
+
+    pub fn rates(&self) -> Vec<f64> {
+        self.rounds.iter().map(Outcome::per_second).collect()
+    }
+
+    pub fn rate(&self) -> f64 {
+        median(&self.rates())
+    }
+
+    /// The median rate comes first.
+    pub fn rate_figures(&self) -> Vec<Figure> {
+        let mut figures = self.summary("cycles_per_second", "spread_percent", &self.rates());
+        for (index, (role, _)) in self.used[0].iter().enumerate() {
+            let rounds = self.used.iter().zip(&self.rounds);
+            let micros: Vec<_> = rounds.map(|(used, round)| used[index].1 * 1e6 / round.cycles as f64).collect();
+            figures.push(self.figure(&format!("{role}_us_per_cycle"), median(&micros)));
+        }
+        figures
+    }
+
+    pub fn latency_ms(&self, percent: u32) -> f64 {
+        median(&self.latencies_ms(percent))
+    }
+
+    pub fn latency_figures(&self) -> Vec<Figure> {
+        let summary = |at| self.summary(&format!("p{at}_ms"), &format!("p{at}_spread_percent"), &self.latencies_ms(at));
+        [50, 99].into_iter().flat_map(summary).collect()
+    }
+
+    fn latencies_ms(&self, percent: u32) -> Vec<f64> {
+        self.rounds.iter().map(|round| percentile(&round.latencies_ms, percent)).collect()
+    }
+
+    fn summary(&self, metric: &str, spread: &str, samples: &[f64]) -> Vec<Figure> {
+        vec![
+            self.figure(metric, median(samples)),
+            self.figure(&format!("lowest_{metric}"), lowest(samples)),
+            self.figure(&format!("highest_{metric}"), highest(samples)),
+            self.figure(spread, spread_percent(samples)),
+        ]
+    }
+}
