@@ -1,5 +1,6 @@
 //! `cargo xtask`: the project's chores. `docs/development.md` describes each.
 
+mod bench;
 mod browser;
 mod cargo;
 mod clients;
@@ -15,7 +16,7 @@ mod suites;
 mod system;
 mod tools;
 
-use std::{ffi::OsString, path::PathBuf, process::Command, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
@@ -64,7 +65,7 @@ enum Task {
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Run the benchmark on a release build
+    /// Run the benchmark on a release build, beside RabbitMQ and NATS (Linux)
     #[command(disable_help_flag = true)]
     Bench {
         /// Arguments for the benchmark
@@ -113,7 +114,7 @@ fn run(task: Task) -> Result<()> {
         Task::Soak { minutes, faults } => suites::soak(minutes, faults),
         Task::Cluster(task) => task.run(),
         Task::Image { tag, profile, binary, output } => write_image(&tag, profile, binary, output),
-        Task::Bench { args } => bench(&args),
+        Task::Bench { args } => bench::run(&args),
         Task::BenchOperator => suites::bench_operator(),
         Task::BenchClients { args } => clients::bench(&args),
         Task::Simulate { args } => suites::simulate(Profile::Release, &args),
@@ -142,16 +143,6 @@ fn write_image(
     image::write_keylane(tag, &binary, &output)?;
     println!("{}", output.display());
     Ok(())
-}
-
-fn bench(args: &[OsString]) -> Result<()> {
-    let mongod = tools::mongod()?;
-    let built = cargo::build(Profile::Release, &["--bin", "keylane", "--bin", "bench"])?;
-    Command::new(built.binary("bench")?)
-        .args(args)
-        .env(suites::BINARY_VARIABLE, built.binary("keylane")?)
-        .env(tools::MONGOD_VARIABLE, mongod)
-        .run()
 }
 
 /// The tests named `generated_*` compare a committed file with its source, and write it when asked to.

@@ -3,7 +3,7 @@
 //!
 //! As by default, the server confirms a message before it is on disk.
 
-use std::{collections::VecDeque, env, net::TcpStream, path::PathBuf, process::Command, time::Duration};
+use std::{collections::VecDeque, net::TcpStream, process::Command, time::Duration};
 
 use async_nats::jetstream::{
     self, Context,
@@ -12,7 +12,7 @@ use async_nats::jetstream::{
     stream::{self, StorageType},
 };
 use futures::StreamExt;
-use keylane_tests::{PATIENCE, Process, eventually};
+use keylane_tests::{PATIENCE, Process, eventually, setting};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
@@ -34,7 +34,7 @@ pub struct Nats {
 impl Nats {
     pub fn start() -> Self {
         let (data, [port]) = (TempDir::with_prefix("keylane-nats-").expect("a data directory"), free_ports());
-        let mut command = Command::new(program());
+        let mut command = Command::new(setting(PROGRAM_VARIABLE));
         command.args(["--jetstream", "--addr", "127.0.0.1", "--port", &port.to_string(), "--store_dir"]);
         let (mut server, address) = (Process::spawn(command.arg(data.path())), format!("127.0.0.1:{port}"));
         eventually("NATS listens", || {
@@ -55,16 +55,6 @@ impl Nats {
         let client = async_nats::connect(&self.address).await.expect("a connection to NATS");
         ContextBuilder::new().timeout(PATIENCE).build(client)
     }
-}
-
-/// Debian puts it where a user's `PATH` may not look.
-fn program() -> PathBuf {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let mut places = env::split_paths(&path).chain(["/usr/sbin".into()]).map(|place| place.join("nats-server"));
-    let found = env::var_os(PROGRAM_VARIABLE).map(PathBuf::from).or_else(|| places.find(|place| place.exists()));
-    found.unwrap_or_else(|| {
-        panic!("there is no nats-server; install it (`apt-get install nats-server`), or set {PROGRAM_VARIABLE} to one")
-    })
 }
 
 impl Peer for Nats {
