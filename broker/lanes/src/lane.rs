@@ -40,7 +40,7 @@ impl Item {
         self.0 & Self::COPY != 0
     }
 
-    pub(crate) fn max_bytes(self) -> usize {
+    pub fn max_bytes(self) -> usize {
         let class = (self.0 & 127) as usize;
         let exponent = (class / 8).saturating_sub(1);
         ((class - exponent * 8) << exponent) * Self::SIZE_UNIT

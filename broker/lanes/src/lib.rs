@@ -37,6 +37,7 @@ mod stream;
 mod subscription;
 mod throttle;
 mod turns;
+mod upcoming;
 mod view;
 
 pub use dead_letters::{DeadGroup, Dying};

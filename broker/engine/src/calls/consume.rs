@@ -28,9 +28,10 @@ impl Call for Receive {
         owner.check_whole()?;
         let texts = ack.as_deref().unwrap_or_default();
         let receipts = owner.signer.verify(id, texts);
+        let per_turn = max_per_key.unwrap_or(1) as usize;
         let request = LeaseRequest {
             max_messages: max_messages.or(*max_per_key).unwrap_or(1) as usize,
-            max_per_key: max_per_key.unwrap_or(1) as u8,
+            max_per_key: per_turn as u8,
             lease: *lease,
             consumer: consumer.clone(),
             request_id: request_id.clone(),
@@ -54,7 +55,7 @@ impl Call for Receive {
         let mut received = Received { messages: Vec::new(), acks: results(texts, statuses) };
         if let Ok(lent) = served.await {
             let lent = lent?;
-            received.messages = match deliveries(owner, id, &lent.grants).await {
+            received.messages = match deliveries(owner, id, &lent.grants, per_turn).await {
                 Ok(messages) => messages,
                 Err(cause) => {
                     Box::pin(stop_if_lost(owner, id, &lent.grants, &cause)).await;
@@ -109,10 +110,9 @@ async fn stop_if_lost(owner: &Owner, id: SubscriptionId, grants: &[Grant], cause
     }
 }
 
-async fn deliveries(owner: &Owner, id: SubscriptionId, grants: &[Grant]) -> Answer<Vec<Delivery>> {
-    let positions: Vec<_> = grants.iter().map(|grant| grant.position).collect();
+async fn deliveries(owner: &Owner, id: SubscriptionId, grants: &[Grant], per_turn: usize) -> Answer<Vec<Delivery>> {
     let mut deliveries = Vec::with_capacity(grants.len());
-    for (grant, stored) in grants.iter().zip(owner.journal.deliveries(&positions, owner.last_entry()).await?) {
+    for (grant, stored) in grants.iter().zip(owner.leased(id, grants, per_turn).await?) {
         let logged = stored.logged()?;
         let Parts { payload, headers } = Parts::of(&owner.journal.content(&stored.record.body).await?)?;
         deliveries.push(Delivery {

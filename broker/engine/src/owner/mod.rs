@@ -4,6 +4,7 @@ mod activity;
 mod commit;
 mod consumers;
 mod lifecycle;
+mod read_ahead;
 mod receipt;
 mod recovery;
 mod settings;
@@ -60,6 +61,8 @@ pub(crate) struct Owner {
     pub unscheduling: tokio::sync::Mutex<()>,
     /// Journal bytes since the snapshot that it recovered from.
     pub written_bytes: AtomicU64,
+    /// Held during a pass over the journal. Consumers that want the same messages wait for it.
+    reading_ahead: Arc<tokio::sync::Mutex<()>>,
     /// Why the stream has stopped, if a message that it must deliver cannot be read.
     damage: OnceLock<Refusal>,
     /// Its project's use of the memory for lanes, once its settings say which project that is.

@@ -1,25 +1,42 @@
-//! The entries and chunks that were written or read last. They never change, so none is ever stale.
+//! The entries, chunks and windows that were written or read last. Messages never change, so none is ever stale.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{VecDeque, hash_map::Entry as Slot},
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 use keylane_lanes::{
     Entry,
     journal::{ChunkId, Content},
 };
-use keylane_model::{Seq, StreamId};
+use keylane_model::{Seq, StreamId, SubscriptionId};
 use parking_lot::Mutex;
+
+use super::Window;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Address {
     Entry(StreamId, Seq),
     Chunk(StreamId, ChunkId),
+    Window(StreamId, SubscriptionId),
 }
 
 #[derive(Clone)]
 enum Item {
     Entry(Arc<Entry>),
     Chunk(Arc<[Content]>),
+    Window(Arc<Window>),
+}
+
+impl Item {
+    fn weight(&self) -> usize {
+        match self {
+            Self::Entry(entry) => entry.weight(),
+            Self::Chunk(contents) => size_of_val(&**contents) + contents.iter().map(Content::weight).sum::<usize>(),
+            Self::Window(window) => window.weight(),
+        }
+    }
 }
 
 /// First in, first out: a queue reads each message about once, so recent use foretells nothing.
@@ -43,35 +60,62 @@ impl Cache {
     pub fn entry(&self, stream: StreamId, seq: Seq) -> Option<Arc<Entry>> {
         match self.shelf.lock().items.get(&Address::Entry(stream, seq))? {
             Item::Entry(entry) => Some(entry.clone()),
-            Item::Chunk(_) => None,
+            _ => None,
         }
     }
 
     pub fn chunk(&self, stream: StreamId, chunk: ChunkId) -> Option<Arc<[Content]>> {
         match self.shelf.lock().items.get(&Address::Chunk(stream, chunk))? {
             Item::Chunk(contents) => Some(contents.clone()),
-            Item::Entry(_) => None,
+            _ => None,
         }
+    }
+
+    pub fn window(&self, stream: StreamId, subscription: SubscriptionId) -> Option<Arc<Window>> {
+        match self.shelf.lock().items.get(&Address::Window(stream, subscription))? {
+            Item::Window(window) => Some(window.clone()),
+            _ => None,
+        }
+    }
+
+    /// The rest is for what is published meanwhile, which would otherwise push the window out at once.
+    pub fn room_for_a_window(&self) -> usize {
+        self.limit / 4 * 3
+    }
+
+    pub fn drop_window(&self, stream: StreamId, subscription: SubscriptionId) {
+        let (address, mut shelf) = (Address::Window(stream, subscription), self.shelf.lock());
+        if shelf.items.remove(&address).is_some()
+            && let Some(place) = shelf.by_age.iter().rposition(|(other, _)| *other == address)
+        {
+            shelf.bytes -= shelf.by_age.remove(place).map_or(0, |(_, bytes)| bytes);
+        }
+    }
+
+    pub fn keep_window(&self, stream: StreamId, subscription: SubscriptionId, window: Window) {
+        self.keep(Address::Window(stream, subscription), Item::Window(Arc::new(window)));
     }
 
     /// Takes durable entries only.
     pub fn keep_entry(&self, stream: StreamId, entry: Arc<Entry>) {
-        self.keep(Address::Entry(stream, entry.seq), entry.weight(), Item::Entry(entry));
+        self.keep(Address::Entry(stream, entry.seq), Item::Entry(entry));
     }
 
     pub fn keep_chunk(&self, stream: StreamId, chunk: ChunkId, contents: Arc<[Content]>) {
-        let bytes = size_of_val(&*contents) + contents.iter().map(Content::weight).sum::<usize>();
-        self.keep(Address::Chunk(stream, chunk), bytes, Item::Chunk(contents));
+        self.keep(Address::Chunk(stream, chunk), Item::Chunk(contents));
     }
 
     /// The newest item stays even if it alone is past the limit.
-    fn keep(&self, address: Address, bytes: usize, item: Item) {
+    fn keep(&self, address: Address, item: Item) {
+        if self.shelf.lock().items.contains_key(&address) {
+            return;
+        }
+        let bytes = item.weight();
         // Freed once the lock is released.
         let mut evicted = Vec::new();
         let mut shelf = self.shelf.lock();
-        if shelf.items.insert(address, item).is_some() {
-            return;
-        }
+        let Slot::Vacant(slot) = shelf.items.entry(address) else { return };
+        slot.insert(item);
         shelf.bytes += bytes;
         while shelf.bytes > self.limit
             && let Some((oldest, weight)) = shelf.by_age.pop_front()

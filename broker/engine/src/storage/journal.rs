@@ -20,21 +20,17 @@ use crate::{
 const INLINE_BYTES: usize = 256 * limits::KIB;
 const CHUNK_BYTES: usize = limits::MIB;
 /// The most entries that one read asks for by number.
-const FETCH_ENTRIES: usize = 32;
-/// A backlog drains in about the order of the log, so a cold delivery reads this many entries further.
-const READ_AHEAD: Seq = 8;
+pub(super) const FETCH_ENTRIES: usize = 32;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Journal {
-    stream: StreamId,
-    resources: Arc<Resources>,
-    /// Consumers of a cold backlog all want the same entries. One reads them, and the others find them cached.
-    cold: tokio::sync::Mutex<()>,
+    pub(super) stream: StreamId,
+    pub(super) resources: Arc<Resources>,
 }
 
 impl Journal {
     pub fn new(stream: StreamId, resources: Arc<Resources>) -> Self {
-        Self { stream, resources, cold: tokio::sync::Mutex::default() }
+        Self { stream, resources }
     }
 
     /// Appends an entry. An error does not undo a write, so it tries the same bytes until it knows the outcome.
@@ -109,8 +105,7 @@ impl Journal {
         self.visit(&seqs, |entry| {
             let here = &wanted[wanted.partition_point(|(position, _)| position.seq() < entry.seq)..];
             for &(position, place) in here.iter().take_while(|(position, _)| position.seq() == entry.seq) {
-                let record = entry.record(position.index()).cloned();
-                records[place as usize] = record.map(|record| Stored { position, at: entry.at, record });
+                records[place as usize] = Stored::of(entry, position);
             }
         })
         .await?;
@@ -121,36 +116,24 @@ impl Journal {
             .collect()
     }
 
-    /// Like [`Self::records`], for messages that were just leased. `last` is the latest entry.
-    pub async fn deliveries(&self, positions: &[Position], last: Seq) -> Answer<Vec<Stored>> {
-        let is_cold = |seq: &Seq| self.resources.cache.entry(self.stream, *seq).is_none();
-        let newest_cold =
-            || positions.chunk_by(|a, b| a.seq() == b.seq()).map(|run| run[0].seq()).filter(is_cold).max();
-        if newest_cold().is_none() {
-            return self.records(positions).await;
-        }
-        let _alone = self.cold.lock().await;
-        if let Some(newest) = newest_cold() {
-            self.visit(&(newest..=last.min(newest + READ_AHEAD)).collect::<Vec<_>>(), |_| ()).await?;
-        }
-        self.records(positions).await
-    }
-
     pub async fn content(&self, body: &Body) -> Answer<Content> {
         let (chunk, index) = match body {
             Body::Inline(content) => return Ok(content.clone()),
             Body::Chunked { chunk, index, .. } => (*chunk, *index as usize),
         };
-        let contents = match self.resources.cache.chunk(self.stream, chunk) {
-            Some(contents) => contents,
-            None => {
-                let row = self.resources.store.get(Table::Chunks, vec![self.chunk_key(chunk)]).await?.pop();
-                let contents: Arc<[Content]> = decode("a chunk", &row.ok_or(Refusal::Missing(chunk.seq))?.value)?;
-                self.resources.cache.keep_chunk(self.stream, chunk, contents.clone());
-                contents
-            }
-        };
-        contents.get(index).cloned().ok_or_else(|| Refusal::unreadable("a chunk", "it is too short"))
+        let contents = self.chunk(chunk).await?;
+        let content = contents.get(index).cloned().ok_or_else(|| Refusal::unreadable("a chunk", "it is too short"));
+        self.resources.cache.keep_chunk(self.stream, chunk, contents);
+        content
+    }
+
+    /// It does not add to the cache.
+    pub(super) async fn chunk(&self, chunk: ChunkId) -> Answer<Arc<[Content]>> {
+        if let Some(contents) = self.resources.cache.chunk(self.stream, chunk) {
+            return Ok(contents);
+        }
+        let row = self.resources.store.get(Table::Chunks, vec![self.chunk_key(chunk)]).await?.pop();
+        decode("a chunk", &row.ok_or(Refusal::Missing(chunk.seq))?.value)
     }
 
     /// Readies contents for an entry, writing them as chunks if they are large. `last` is the latest entry.

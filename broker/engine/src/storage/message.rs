@@ -1,6 +1,6 @@
 //! A message as it is read back from the journal.
 
-use keylane_lanes::journal::{Content, Logged, Record};
+use keylane_lanes::journal::{Content, Entry, Logged, Record};
 use keylane_model::{
     Position, Time,
     wire::{Headers, Payload},
@@ -17,6 +17,10 @@ pub(crate) struct Stored {
 }
 
 impl Stored {
+    pub fn of(entry: &Entry, position: Position) -> Option<Self> {
+        Some(Self { position, at: entry.at, record: entry.record(position.index())?.clone() })
+    }
+
     pub fn logged(&self) -> Answer<Logged> {
         let logged = self.record.logged(self.position, self.at);
         logged.ok_or_else(|| Refusal::unreadable("a message", "it has not joined the log"))

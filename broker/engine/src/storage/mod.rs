@@ -3,10 +3,13 @@
 mod cache;
 mod journal;
 mod message;
+mod scattered;
 pub mod snapshot;
+mod window;
 
 pub(crate) use self::{
     cache::Cache,
     journal::{Journal, close, is_closed},
     message::{Parts, Stored},
+    window::Window,
 };

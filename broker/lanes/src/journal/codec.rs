@@ -47,6 +47,11 @@ pub(crate) fn encode_in(format: Format, value: &impl Serialize) -> Bytes {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
+    postcard::from_bytes(checked(bytes)?).map_err(|_| Unreadable::Damaged)
+}
+
+/// What is inside the envelope.
+pub(super) fn checked(bytes: &[u8]) -> Result<&[u8], Unreadable> {
     let ([format, sum @ ..], body) = bytes.split_first_chunk::<HEADER_BYTES>().ok_or(Unreadable::Damaged)?;
     if *sum != checksum(*format, body) {
         return Err(Unreadable::Damaged);
@@ -54,7 +59,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
     if format_of(bytes).is_none() {
         return Err(Unreadable::Newer(*format));
     }
-    postcard::from_bytes(body).map_err(|_| Unreadable::Damaged)
+    Ok(body)
 }
 
 /// A value stored as JSON text, so that it can gain fields without a new format.

@@ -4,12 +4,13 @@ mod codec;
 mod fact;
 mod flow;
 mod message;
+mod pick;
 
 use bytes::Bytes;
 use keylane_model::{Offset, Position, Seq, Time};
 use serde::{Deserialize, Serialize};
 
-pub use self::{codec::*, fact::*, flow::*, message::*};
+pub use self::{codec::*, fact::*, flow::*, message::*, pick::pick};
 
 /// One commit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,86 @@
+//! Reading a few records from each of many entries, without filling the cache with the rest.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, stream};
+use keylane_lanes::journal::{Body, Content, pick};
+use keylane_model::Position;
+use keylane_store::{RowKey, Table};
+
+use super::{Journal, Stored, Window, journal::FETCH_ENTRIES};
+use crate::refusal::{Answer, Refusal};
+
+/// The store sends one group of entries while the one before it is taken apart.
+const READS_IN_FLIGHT: usize = 2;
+
+impl Journal {
+    /// The records at these sorted positions, leaving out those that were trimmed.
+    pub async fn scattered(&self, positions: &[Position]) -> Answer<Vec<Stored>> {
+        let mut records = Vec::with_capacity(positions.len());
+        for group in groups(positions) {
+            records.extend(self.read_group(group).await?);
+        }
+        Ok(records)
+    }
+
+    /// The messages at these positions with their contents, as far as they fit into `room`.
+    pub async fn window(&self, mut positions: Vec<Position>, room: usize) -> Answer<Window> {
+        positions.sort_unstable();
+        positions.dedup();
+        let mut reads = stream::iter(groups(&positions)).map(|group| self.read_group(group)).buffered(READS_IN_FLIGHT);
+        let mut window = Window::default();
+        'filling: while let Some(records) = reads.next().await {
+            let mut last_chunk = None;
+            for mut stored in records? {
+                if let Body::Chunked { chunk, index, .. } = stored.record.body {
+                    let contents = match last_chunk.filter(|(last, _)| *last == chunk) {
+                        Some((_, contents)) => contents,
+                        None => self.chunk(chunk).await?,
+                    };
+                    let content: Option<&Content> = contents.get(index as usize);
+                    stored.record.body = content.cloned().map_or(stored.record.body, Body::Inline);
+                    last_chunk = Some((chunk, contents));
+                }
+                if window.weight() + stored.record.bytes() > room {
+                    break 'filling;
+                }
+                window.push(stored);
+            }
+        }
+        window.close();
+        Ok(window)
+    }
+
+    async fn read_group(&self, positions: Vec<Position>) -> Answer<Vec<Stored>> {
+        let (mut records, mut cold) = (Vec::with_capacity(positions.len()), BTreeMap::new());
+        for wanted in by_entry(&positions) {
+            match self.resources.cache.entry(self.stream, wanted[0].seq()) {
+                Some(entry) => records.extend(wanted.iter().filter_map(|position| Stored::of(&entry, *position))),
+                None => drop(cold.insert(wanted[0].seq(), wanted)),
+            }
+        }
+        if cold.is_empty() {
+            return Ok(records);
+        }
+        let keys = cold.keys().map(|seq| RowKey::of_entry(self.stream, *seq)).collect();
+        for row in self.resources.store.get(Table::Journal, keys).await? {
+            let seq = row.key.0[1];
+            let indexes = cold.get(&seq).copied().unwrap_or_default().iter().map(|position| position.index());
+            let damaged = |why| Refusal::unreadable(format_args!("journal entry {seq}"), why);
+            let (at, picked) = pick(&row.value, indexes).map_err(damaged)?;
+            let stored = |(index, record)| Stored { position: Position::new(seq, index), at, record };
+            records.extend(picked.into_iter().map(stored));
+        }
+        records.sort_by_key(|stored| stored.position);
+        Ok(records)
+    }
+}
+
+fn by_entry(positions: &[Position]) -> impl Iterator<Item = &[Position]> {
+    positions.chunk_by(|one, next| one.seq() == next.seq())
+}
+
+/// As many positions as one read covers.
+fn groups(positions: &[Position]) -> Vec<Vec<Position>> {
+    by_entry(positions).collect::<Vec<_>>().chunks(FETCH_ENTRIES).map(<[_]>::concat).collect()
+}
