@@ -16,7 +16,10 @@ use amqprs::{
 use async_trait::async_trait;
 use keylane_tests::{Process, eventually, setting};
 use tempfile::TempDir;
-use tokio::{sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel}, time::timeout};
+use tokio::{
+    sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+    time::timeout,
+};
 
 use super::{Peer, free_ports, tally::Tally};
 use crate::load::{self, Flow, Outcome};
@@ -160,7 +163,13 @@ async fn publish(channel: Channel, mut confirms: UnboundedReceiver<Ack>, flow: &
 }
 
 /// Acks a share of its prefetch at a time, so that deliveries keep coming, and the rest when they pause.
-async fn consume(channel: Channel, mut deliveries: UnboundedReceiver<ConsumerMessage>, tally: &Tally<'_>, id: u64, prefetch: u64) {
+async fn consume(
+    channel: Channel,
+    mut deliveries: UnboundedReceiver<ConsumerMessage>,
+    tally: &Tally<'_>,
+    id: u64,
+    prefetch: u64,
+) {
     let (mut messages, most) = (Vec::new(), prefetch.div_ceil(super::knob("K_ACKS", ACKS_PER_PREFETCH)) as usize);
     while deliveries.recv_many(&mut messages, most).await > 0 {
         let mut recorded = 0;
