@@ -6,6 +6,7 @@
 mod access;
 mod broker;
 mod definitions;
+mod flow;
 #[cfg(test)]
 mod reference;
 mod schema;
@@ -19,6 +20,7 @@ pub use broker::{
     SecretKeyRef, SecretRef, Tls,
 };
 pub use definitions::definitions;
+pub use flow::{Fairness, Filter, Rate, RateLimit};
 use keylane_model::FieldError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -55,14 +55,37 @@ fn literal(duration: Duration) -> String {
 
 pub fn duration(min: Duration, max: Duration, default: Duration) -> impl Fn(&mut Schema) {
     move |schema| {
+        duration_within(min, max)(schema);
+        defaults_to(default)(schema);
+    }
+}
+
+pub fn duration_within(min: Duration, max: Duration) -> impl Fn(&mut Schema) {
+    move |schema| {
         let (spelled, value) = (is_duration("self"), as_duration("self"));
         merge(schema, json!({"maxLength": 32}));
         rule(
             format!("{spelled} && {value} >= {} && {value} <= {}", literal(min), literal(max)),
             format!("must be a duration from {min} to {max}, written like 250ms, 30s, 1h30m or 7d"),
         )(schema);
-        defaults_to(default)(schema);
     }
+}
+
+/// The model counts bytes, and `maxLength` characters. That is still needed, to bound the rule's cost.
+pub fn text(most_bytes: usize) -> impl Fn(&mut Schema) {
+    move |schema| {
+        merge(schema, json!({"minLength": 1, "maxLength": most_bytes}));
+        rule(format!("size(bytes(self)) <= {most_bytes}"), format!("must have at most {most_bytes} bytes"))(schema);
+    }
+}
+
+pub fn headers(schema: &mut Schema) {
+    let (count, bytes) = (limits::HEADER_COUNT, limits::HEADER_BYTES);
+    merge(schema, json!({"maxProperties": count, "additionalProperties": {"type": "string", "maxLength": bytes}}));
+    rule(
+        format!("self.map(name, size(bytes(name)) + size(bytes(self[name]))).sum() <= {bytes}"),
+        format!("names and values must have at most {bytes} bytes in all"),
+    )(schema);
 }
 
 /// Either backoff may be left out, and is then compared by its default.

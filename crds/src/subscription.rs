@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bound, DeletionPolicy, InvalidSpec, Status,
+    Bound, DeletionPolicy, Fairness, Filter, InvalidSpec, RateLimit, Status,
     schema::{self, WINDOW_MIN},
 };
 
@@ -42,6 +42,13 @@ pub struct SubscriptionSpec {
     #[schemars(with = "Option<String>")]
     #[schemars(transform = schema::duration(WINDOW_MIN, Duration::MAX, defaults().dead_letter_retention))]
     pub dead_letter_retention: Option<Duration>,
+    /// Only messages that meet every condition enter its lanes. A change applies to later messages, and to a seek.
+    pub filter: Option<Filter>,
+    /// Token buckets, from which each leased message takes one token. A throttled lane waits without spending
+    /// attempts.
+    pub rate_limit: Option<RateLimit>,
+    /// Groups of keys take turns, and then the lanes within a group do.
+    pub fairness: Option<Fairness>,
     /// What deleting this resource does. Retain, the default, keeps its place and its dead letters, and refuses
     /// receives until it is applied again. Delete removes them.
     pub deletion_policy: Option<DeletionPolicy>,
@@ -135,7 +142,9 @@ impl SubscriptionSpec {
                 },
             },
             dead_letter_retention: self.dead_letter_retention.unwrap_or(defaults.dead_letter_retention),
-            ..defaults
+            filter: self.filter.clone().map(Into::into),
+            rate_limit: self.rate_limit.map(Into::into),
+            fairness: self.fairness.clone().map(Into::into),
         };
         settings.validate()?;
         Ok(settings)
@@ -168,6 +177,17 @@ mod tests {
                    "max_in_flight": 9, "dead_letter_retention": "1d",
                    "retry": {"max_attempts": "unlimited", "initial_backoff": "1s", "max_backoff": "2s",
                              "multiplier": 3, "jitter": false, "on_exhausted": "hold"}}),
+        );
+    }
+
+    #[test]
+    fn flow_control_means_what_it_does_in_the_api() {
+        let (slow, fast) = (json!({"messages": 2, "per": "1m"}), json!({"messages": 50, "per": "1s"}));
+        check(
+            json!({"streamRef": {"name": "orders"}, "filter": {"keyPrefix": "eu/", "headers": {"eventType": "paid"}},
+                   "rateLimit": {"perKey": slow, "total": fast}, "fairness": {"separator": "/", "maxInFlight": 3}}),
+            json!({"stream": "orders", "filter": {"key_prefix": "eu/", "headers": {"eventType": "paid"}},
+                   "rate_limit": {"per_key": slow, "total": fast}, "fairness": {"separator": "/", "max_in_flight": 3}}),
         );
     }
 }

@@ -82,6 +82,52 @@ spec:
                 - Retain
                 - Delete
                 type: string
+              fairness:
+                description: Groups of keys take turns, and then the lanes within a group do.
+                properties:
+                  maxInFlight:
+                    description: The most live leases in one group. Left out, there is no limit.
+                    format: int32
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  separator:
+                    description: >-
+                      A key's group is the part before the first of these, or the whole key if it has
+                      none.
+                    maxLength: 32
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must have at most 32 bytes
+                      rule: size(bytes(self)) <= 32
+                required:
+                - separator
+                type: object
+              filter:
+                description: >-
+                  Only messages that meet every condition enter its lanes. A change applies to
+                  later messages, and to a seek.
+                properties:
+                  headers:
+                    additionalProperties:
+                      maxLength: 8192
+                      type: string
+                    description: Headers that the message has, with exactly these values.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: names and values must have at most 8192 bytes in all
+                      rule: self.map(name, size(bytes(name)) + size(bytes(self[name]))).sum() <= 8192
+                  keyPrefix:
+                    description: What the message's key starts with.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must have at most 512 bytes
+                      rule: size(bytes(self)) <= 512
+                type: object
               lease:
                 description: How long a consumer holds a lane unless it asks otherwise. The default is 30s.
                 maxLength: 32
@@ -95,6 +141,52 @@ spec:
                 maximum: 1000000
                 minimum: 1
                 type: integer
+              rateLimit:
+                description: >-
+                  Token buckets, from which each leased message takes one token. A throttled lane
+                  waits without spending attempts.
+                properties:
+                  perKey:
+                    description: The limit for each key on its own.
+                    properties:
+                      messages:
+                        description: How many tokens the bucket holds.
+                        format: int32
+                        maximum: 1000000000
+                        minimum: 1
+                        type: integer
+                      per:
+                        description: How long an empty bucket takes to refill, which it does evenly.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration from 1ms to 365d, written like 250ms, 30s, 1h30m or 7d
+                          rule: "self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,10}s)?([0-9]{1,13}ms)?$') && (duration(self.replace('d', 'h')) + (timestamp((self.contains('d') ? int(self.split('d')[0]) : 0) * 23 * 3600) - timestamp(0))) >= duration('1ms') && (duration(self.replace('d', 'h')) + (timestamp((self.contains('d') ? int(self.split('d')[0]) : 0) * 23 * 3600) - timestamp(0))) <= duration('31536000000ms')"
+                    required:
+                    - messages
+                    - per
+                    type: object
+                  total:
+                    description: The limit for the whole subscription.
+                    properties:
+                      messages:
+                        description: How many tokens the bucket holds.
+                        format: int32
+                        maximum: 1000000000
+                        minimum: 1
+                        type: integer
+                      per:
+                        description: How long an empty bucket takes to refill, which it does evenly.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration from 1ms to 365d, written like 250ms, 30s, 1h30m or 7d
+                          rule: "self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,10}s)?([0-9]{1,13}ms)?$') && (duration(self.replace('d', 'h')) + (timestamp((self.contains('d') ? int(self.split('d')[0]) : 0) * 23 * 3600) - timestamp(0))) >= duration('1ms') && (duration(self.replace('d', 'h')) + (timestamp((self.contains('d') ? int(self.split('d')[0]) : 0) * 23 * 3600) - timestamp(0))) <= duration('31536000000ms')"
+                    required:
+                    - messages
+                    - per
+                    type: object
+                type: object
               retry:
                 description: >-
                   After a failed attempt the lane waits min(maxBackoff, initialBackoff *
