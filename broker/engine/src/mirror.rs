@@ -20,11 +20,17 @@ use keylane_store::{
     },
 };
 use parking_lot::RwLock;
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
 
 use crate::{owner::Declared, session::Checks};
 
+/// How often everything is read beside a change stream that works. A large catalog is read less often, so that idle
+/// streams add no work to the database.
 const RELOAD: Duration = Duration::from_secs(30);
+const RELOAD_PER_RECORD: Duration = Duration::from_millis(500);
 /// How often everything is read while there is no change stream.
 const POLL: Duration = Duration::from_millis(500);
 const CONCURRENT_READS: usize = 16;
@@ -75,6 +81,11 @@ macro_rules! mirror {
             pub async fn reload_all(&self) -> Result<()> {
                 $(self.reload::<$record>().await?;)*
                 Ok(())
+            }
+
+            fn next_reload(&self) -> Instant {
+                let records = 0 $(+ self.$shelf.0.read().by_id.len() as u32)*;
+                Instant::now() + RELOAD.max(RELOAD_PER_RECORD * records)
             }
 
             async fn apply(&self, Change { collection, id }: Change) -> Result<()> {
@@ -167,16 +178,19 @@ impl Mirror {
         let changes = self.catalog.store().watch().await;
         self.reload_all().await?;
         let mut applied = changes?.map(|change| async { self.apply(change?).await }).buffer_unordered(CONCURRENT_READS);
-        let mut reloads = tokio::time::interval_at(tokio::time::Instant::now() + RELOAD, RELOAD);
+        let mut reload_at = self.next_reload();
         loop {
             tokio::select! {
-                biased;
-                _ = reloads.tick() => self.reload_all().await?,
-                outcome = applied.next() => match outcome {
-                    Some(outcome) => outcome?,
-                    None => return Ok(()),
-                },
+                            biased;
+                            () = sleep_until(reload_at) => {
+             self.reload_all().await?;
+             reload_at = self.next_reload();
             }
+                            outcome = applied.next() => match outcome {
+                                Some(outcome) => outcome?,
+                                None => return Ok(()),
+                            },
+                        }
         }
     }
 

@@ -16,6 +16,8 @@ use tokio::sync::watch;
 use crate::{derived::operations, refusal::Answer, storage};
 
 const ROUND: Duration = Duration::from_secs(1);
+/// The floors are read this much less often for each stream, so that idle streams add no work to the database.
+const REST_PER_FLOOR: Duration = Duration::from_millis(40);
 /// An owner that has not heard of a deletion yet may still write, so a purge is repeated for this long.
 const PURGE_AGAIN: Duration = Duration::from_secs(20);
 /// A tombstone outlasts any broker's ignorance of it. It gets a last purge before it goes.
@@ -33,13 +35,14 @@ pub struct Worker {
     /// The floors as of the last round, and when each tombstone was first purged.
     trimmed: HashMap<StreamId, Floors>,
     purged: HashMap<String, Time>,
+    trim_at: Time,
     swept_at: Time,
 }
 
 impl Worker {
     pub fn new(store: Arc<dyn Store>, environment: Arc<dyn Environment>) -> Self {
-        let (trimmed, purged, swept_at) = Default::default();
-        Self { catalog: Catalog::new(store, environment), trimmed, purged, swept_at }
+        let (trimmed, purged, trim_at, swept_at) = Default::default();
+        Self { catalog: Catalog::new(store, environment), trimmed, purged, trim_at, swept_at }
     }
 
     /// Works in rounds, with `ready` saying whether the last one succeeded. It ends only for a store that cannot be used.
@@ -69,11 +72,14 @@ impl Worker {
 
     async fn round(&mut self) -> Answer<()> {
         let now = self.store().clock().await?;
-        let floors = self.catalog.list::<Floors>("").await?;
-        for floors in &floors {
-            self.trim(floors).await?;
+        if self.trim_at <= now {
+            let floors = self.catalog.list::<Floors>("").await?;
+            for floors in &floors {
+                self.trim(floors).await?;
+            }
+            self.trim_at = now + Duration::from_millis(REST_PER_FLOOR.as_millis() * floors.len() as u64);
+            self.trimmed = floors.into_iter().map(|floors| (floors.stream, floors)).collect();
         }
-        self.trimmed = floors.into_iter().map(|floors| (floors.stream, floors)).collect();
         for project in self.catalog.list::<ProjectRecord>("").await?.iter().filter(|project| project.deleting) {
             self.catalog.finish_deleting(&project.name).await?;
         }
