@@ -39,7 +39,7 @@ impl Stream {
 
     /// When a turn would give back the memory of keys that have gone idle.
     pub fn next_tidying(&self) -> Option<Time> {
-        self.subscriptions().filter_map(|found| found.buckets.next_forgetting()).min()
+        self.subscriptions().flat_map(|it| [it.buckets.next_forgetting(), it.leases.next_forgetting()]).flatten().min()
     }
 
     /// The oldest entry or chunk that a message in the log or in a lane is kept in.

@@ -135,13 +135,24 @@ impl Lanes {
 
     /// Sorts the lanes into other groups. Within each, they keep their order.
     pub fn regroup(&mut self, fairness: Option<Fairness>) {
+        // A snapshot without groups forgets the turns of lanes that the gate has closed, so this does too.
+        self.turns = self.grouped(fairness, self.turns.leasable().filter(|id| !self.is_gated(self.get(*id))));
+    }
+
+    /// For lanes that have just been read from a list whose first `leasable` had a turn. Those keep it even if the
+    /// gate has closed them, because they hold their group's place.
+    pub fn restore_groups(&mut self, fairness: Fairness, leasable: usize) {
+        self.turns = self.grouped(Some(fairness), self.selected(&KeySelector::All).map(|(id, _)| id).take(leasable));
+    }
+
+    fn grouped(&self, fairness: Option<Fairness>, leasable: impl Iterator<Item = LaneId>) -> Turns {
         let mut turns = Turns::new(fairness);
         for (id, lane) in self.selected(&KeySelector::All) {
             turns.add(id, &lane.key);
             turns.refile(id, false, (false, lane.state() == LaneState::InFlight));
         }
-        self.turns.leasable().for_each(|id| turns.refile(id, true, (false, false)));
-        self.turns = turns;
+        leasable.for_each(|id| turns.refile(id, true, (false, false)));
+        turns
     }
 
     pub fn stuck(&self) -> &BTreeSet<Key> {
@@ -235,6 +246,10 @@ impl Lanes {
         }
     }
 
+    fn is_gated(&self, lane: &Lane) -> bool {
+        self.gate.as_ref().zip(lane.queue.front()).is_some_and(|(gate, head)| gate.closes(&lane.key, *head))
+    }
+
     fn refile(&mut self, id: LaneId, before: Filing) {
         let lane = slot(&self.slots, id);
         let after = Filing::of(lane);
@@ -256,10 +271,9 @@ impl Lanes {
         self.backlog = self.backlog + after.backlog - before.backlog;
         self.extra_bytes = self.extra_bytes + after.trouble_bytes - before.trouble_bytes;
 
-        let gated =
-            self.gate.as_ref().zip(lane.queue.front()).is_some_and(|(gate, head)| gate.closes(&lane.key, *head));
+        let leasable = after.state == Some(LaneState::Ready) && !self.is_gated(lane);
         let in_flight = |filing: Filing| filing.state == Some(LaneState::InFlight);
-        self.turns.refile(id, after.state == Some(LaneState::Ready) && !gated, (in_flight(before), in_flight(after)));
+        self.turns.refile(id, leasable, (in_flight(before), in_flight(after)));
         if after.state.is_none() {
             self.remove(id);
         }

@@ -202,6 +202,10 @@ impl Leases {
         Ok(())
     }
 
+    pub fn next_forgetting(&self) -> Option<Time> {
+        self.revoked_until.first().map(|(until, _)| *until)
+    }
+
     pub fn forget_revoked(&mut self, now: Time) {
         while let Some(&(until, first)) = self.revoked_until.first().filter(|(until, _)| *until <= now) {
             self.revoked_until.remove(&(until, first));

@@ -3,7 +3,7 @@
 //! Format 1 is the state without flow control. Format 2 adds that behind it, and is written only when there is some.
 
 use bytes::Bytes;
-use keylane_model::{Filter, Key};
+use keylane_model::{Duration, Filter, Key};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -20,6 +20,8 @@ struct Flow {
     batches: Batches,
     total: Bucket,
     by_key: Vec<(Key, Bucket)>,
+    /// With `fairness`: how many lanes have a turn.
+    leasable: usize,
 }
 
 impl Stream {
@@ -40,12 +42,18 @@ impl Stream {
         };
         let mut flows = flows.into_iter();
         for subscription in stream.subscriptions.values_mut() {
-            let Flow { filtered, seek_filter, batches, total, by_key } = flows.next().unwrap_or_default();
+            let Flow { filtered, seek_filter, batches, total, by_key, leasable } = flows.next().unwrap_or_default();
             (subscription.filtered, subscription.seek_filter) = (filtered, seek_filter.map(|filter| filter.0));
             subscription.leases.restore(batches);
             let limit = subscription.settings().rate_limit.unwrap_or_default();
+            // A bucket divides by both.
+            if limit.per_key.iter().chain(&limit.total).any(|rate| rate.messages == 0 || rate.per == Duration::ZERO) {
+                return Err(Unreadable::Damaged);
+            }
             subscription.replace_buckets(Buckets::new(limit, stream.now, total, by_key));
-            subscription.follow_settings();
+            if let Some(fairness) = subscription.settings().fairness.clone() {
+                subscription.lanes.restore_groups(fairness, leasable);
+            }
         }
         Ok(stream)
     }
@@ -59,6 +67,7 @@ impl Subscription {
             batches: self.leases.batches(),
             total: self.buckets.total(),
             by_key: self.buckets.by_key().map(|(key, bucket)| (key.clone(), bucket)).collect(),
+            leasable: self.settings().fairness.as_ref().map_or(0, |_| self.lanes.turns().leasable().count()),
         }
     }
 }

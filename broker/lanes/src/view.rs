@@ -119,12 +119,14 @@ impl Subscription {
         let is_throttled = |key: &&Key| is_in(key, &|id| self.lanes.get(id).state() == LaneState::Throttled);
         let is_at_limit = |key: &&Key| is_in(key, &|id| self.lanes.turns().is_at_limit(id));
         let throttled_key = || self.buckets.empty().map(|(_, key)| key).find(is_throttled).cloned();
+        // Unlike the count in `stats`, this leaves out the lanes that only the total limit keeps waiting.
+        let any_throttled = self.lanes.counts().throttled > 0;
         let limited_key = || self.leases.iter().map(|lease| &lease.key).find(is_at_limit).cloned();
         let group_limit =
             settings.fairness.as_ref().and_then(|it| it.max_in_flight).filter(|_| stats.groups_at_limit > 0);
         Symptoms {
             group_limit: group_limit.and_then(|most| Some((most, limited_key()?))),
-            key_rate: limit.per_key.filter(|_| stats.lanes.throttled > 0).and_then(|it| Some((it, throttled_key()?))),
+            key_rate: limit.per_key.filter(|_| any_throttled).and_then(|it| Some((it, throttled_key()?))),
             total_rate: limit.total.filter(|rate| self.buckets.total_tokens() < rate.messages.div_ceil(10) as usize),
             now,
             retained: self.config().retained,
