@@ -6,7 +6,11 @@
 mod jobs;
 mod verbs;
 
-use std::{collections::HashMap, fmt::Write, str::FromStr};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt::Write,
+    str::FromStr,
+};
 
 use bytes::Bytes;
 use keylane_model::{
@@ -15,7 +19,7 @@ use keylane_model::{
 
 pub use self::{
     jobs::{Letter, Step},
-    verbs::{draft, nack, order},
+    verbs::{draft, nack, order, paid, paid_only},
 };
 use crate::{
     Effect, Entry, Grant, Stage, Stream, Subscription,
@@ -198,13 +202,17 @@ fn describe(stream: &Stream) -> String {
         let mut lanes: Vec<_> = found.lanes.selected(&KeySelector::All).map(|(_, lane)| lane).collect();
         lanes.sort_by_key(|lane| &lane.key);
         let lanes: Vec<_> = lanes.iter().map(|it| (&it.key, &it.queue, it.status, it.state(), &it.trouble)).collect();
-        // Until a seek has swept them, lanes that it closes may or may not still be leased.
+        // Until a seek has swept them, lanes that it closes may or may not still be leased, unless they are in groups.
         let sweeping = found.job().is_some_and(|job| matches!(job.stage, Stage::Sweeping { .. }));
-        let ready: Vec<_> = found.lanes.ready().filter(|_| !sweeping).map(|lane| &lane.key).collect();
+        let turns = found.lanes.turns();
+        let ready = turns.leasable().filter(|_| !sweeping || turns.fairness().is_some());
+        let ready: Vec<_> = ready.map(|id| &found.lanes.get(id).key).collect();
         let (leases, pauses): (Vec<_>, Vec<_>) = (found.leases.iter().collect(), found.pauses(None).collect());
         let rest = (found.config().version, found.first, found.lanes.gate(), &found.copies, &found.dead, &found.jobs);
-        let tokens: Vec<_> = lanes.iter().map(|(key, ..)| found.buckets.tokens(key)).collect();
-        let flow = (tokens, found.buckets.total_tokens(), found.leases.batches(), found.seek_filter());
+        let full = found.buckets.limit().per_key.map_or(0, |rate| rate.messages as usize);
+        let buckets = found.buckets.by_key().filter(|(key, _)| found.buckets.tokens(key) < full);
+        let flow =
+            (buckets.collect::<BTreeMap<_, _>>(), found.buckets.total(), found.leases.batches(), found.seek_filter());
         write!(text, "\n{:?}", (found.stats(), lanes, ready, leases, pauses, rest, flow)).unwrap();
     }
     text

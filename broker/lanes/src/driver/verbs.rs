@@ -1,7 +1,8 @@
 //! Commands in the words of a scenario. A message is named by its key and a number: `a1`, `eu/ann2`.
 
+use bytes::Bytes;
 use keylane_model::{
-    Key, KeySelector, Position, Problem,
+    Filter, Key, KeySelector, Position, Problem,
     wire::{self, DeadLetterSelector, LaneSort, NackAction, ReceiptStatus, SubscriptionStats, Target},
 };
 
@@ -34,6 +35,17 @@ pub fn draft(name: &str) -> Draft {
     let body = Body::Inline(Content { payload: name.to_owned().into(), ..Content::default() });
     let (key, headers) = (key_of(name), Default::default());
     Draft { key, body, headers, payload_bytes: name.len(), due: None, idempotency: None, original: None }
+}
+
+/// The same, with the header that [`paid_only`] asks for.
+pub fn paid(name: &str) -> Draft {
+    let headers = Bytes::from_static(br#"{"region":"eu","type":"paid"}"#);
+    let body = Body::Inline(Content { payload: name.to_owned().into(), headers: headers.clone(), history: None });
+    Draft { body, headers, ..draft(name) }
+}
+
+pub fn paid_only() -> Filter {
+    Filter { key_prefix: None, headers: [("type".into(), "paid".into())].into() }
 }
 
 pub fn order() -> Order {

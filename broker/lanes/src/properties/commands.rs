@@ -1,11 +1,16 @@
 //! What can happen to a stream, drawn from few keys and short times so that things collide.
 
-use keylane_model::{Duration, KeySelector, MaxAttempts, OnExhausted, Retry, wire::NackAction};
+use keylane_model::{
+    Duration, Fairness, Filter, KeySelector, MaxAttempts, OnExhausted, Rate, RateLimit, Retry, wire::NackAction,
+};
 use proptest::{collection::vec, option, prelude::*, sample::select};
 
-use crate::{Verdict, driver::parsed};
+use crate::{
+    Verdict,
+    driver::{paid_only, parsed},
+};
 
-pub const KEYS: [&str; 4] = ["a", "ab", "b", "c"];
+pub const KEYS: [&str; 5] = ["a", "ab", "b", "bc", "c"];
 
 /// Counts back from the latest message or lease, and wraps around.
 pub type Recent = usize;
@@ -28,9 +33,14 @@ pub enum Command {
         retry: Retry,
         dead_letter_retention: Duration,
     },
-    Publish(Vec<&'static str>),
+    Filter(Option<Filter>),
+    Throttle(Option<RateLimit>),
+    Group(Option<Fairness>),
+    /// Each message's key, and whether it has the header that filters ask for.
+    Publish(Vec<(&'static str, bool)>),
     Receive {
         max_messages: usize,
+        max_per_key: u8,
         lease: Duration,
     },
     Settle(Vec<Recent>, Verdict),
@@ -118,12 +128,38 @@ fn tune() -> impl Strategy<Value = Command> {
     })
 }
 
-fn traffic() -> impl Strategy<Value = Command> {
+fn filter() -> impl Strategy<Value = Command> {
+    let filter =
+        (option::weighted(0.3, select(&["a", "b"][..])), prop::bool::weighted(0.7)).prop_map(|(prefix, paid)| Filter {
+            key_prefix: prefix.map(parsed),
+            ..if paid { paid_only() } else { Filter::default() }
+        });
+    option::of(filter).prop_map(Command::Filter)
+}
+
+fn throttle() -> impl Strategy<Value = Command> {
+    // Round periods make tokens and backoffs fall due together, and the others leave fractions of a token.
+    let rate = |most: u32| {
+        let per = prop_oneof![duration(1..12), (1..3000u64).prop_map(Duration::from_millis)];
+        (1..=most, per).prop_map(|(messages, per)| Rate { messages, per })
+    };
+    let limit = (option::weighted(0.7, rate(3)), option::of(rate(8)));
+    option::weighted(0.7, limit.prop_map(|(per_key, total)| RateLimit { per_key, total })).prop_map(Command::Throttle)
+}
+
+fn group() -> impl Strategy<Value = Command> {
+    let fairness = (select(&["b", "b", "c", "/"][..]), option::of(1..3u32))
+        .prop_map(|(separator, max_in_flight)| Fairness { separator: separator.into(), max_in_flight });
+    option::weighted(0.7, fairness).prop_map(Command::Group)
+}
+
+fn traffic(most_per_key: u8) -> impl Strategy<Value = Command> {
+    let receive = (1..4 + usize::from(most_per_key), 1..=most_per_key, duration(1..16));
     prop_oneof![
         8 => duration(0..5).prop_map(Command::Wait),
         1 => duration(5..30).prop_map(Command::Wait),
-        8 => vec(select(&KEYS[..]), 1..4).prop_map(Command::Publish),
-        12 => (1..5usize, duration(1..16)).prop_map(|(max_messages, lease)| Command::Receive { max_messages, lease }),
+        8 => vec((select(&KEYS[..]), prop::bool::weighted(0.7)), 1..4 + usize::from(most_per_key)).prop_map(Command::Publish),
+        12 => receive.prop_map(|(max_messages, max_per_key, lease)| Command::Receive { max_messages, max_per_key, lease }),
         12 => (vec(0..4usize, 1..4), verdict()).prop_map(|(leases, verdict)| Command::Settle(leases, verdict)),
         1 => (0..4usize, duration(1..16)).prop_map(|(lease, by)| Command::Extend(lease, by)),
         12 => (1..6usize, 1..6usize).prop_map(|(times, most)| Command::Work { times, most }),
@@ -156,7 +192,20 @@ fn upheaval() -> impl Strategy<Value = Command> {
     ]
 }
 
-pub fn commands(most: usize) -> impl Strategy<Value = Vec<Command>> {
-    let any = prop_oneof![15 => traffic(), 3 => operation(), 2 => upheaval()];
+/// Without flow control.
+pub fn plain_commands(most: usize) -> impl Strategy<Value = Vec<Command>> {
+    let any = prop_oneof![15 => traffic(1), 3 => operation(), 2 => upheaval()];
     (limit(), tune(), vec(any, 0..most)).prop_map(|(limit, tune, rest)| [vec![limit, tune], rest].concat())
+}
+
+/// With filters, rate limits, fairness and batches, which come, change and go.
+pub fn flow_commands(most: usize) -> impl Strategy<Value = Vec<Command>> {
+    let change = prop_oneof![filter(), throttle(), group()];
+    let any = prop_oneof![15 => traffic(4), 3 => operation(), 2 => upheaval(), 1 => change];
+    let first = (limit(), tune(), filter(), throttle(), group()).prop_map(<[Command; 5]>::from);
+    (first, vec(any, 0..most)).prop_map(|(first, rest)| [first.into(), rest].concat())
+}
+
+pub fn commands(most: usize) -> impl Strategy<Value = Vec<Command>> {
+    prop_oneof![plain_commands(most), flow_commands(most)]
 }

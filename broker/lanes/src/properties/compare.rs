@@ -1,25 +1,33 @@
 //! What must be the same in the core and in the model: after each command, and after each turn.
 
 use keylane_model::{
-    KeySelector, SubscriptionId,
+    KeySelector, SubscriptionId, Time,
     wire::{LaneCounts, LaneState, SubscriptionStats},
 };
 
-use super::{history::History, model::Model, model_jobs::Job};
+use super::{
+    history::History,
+    model::{Lane, Model},
+    model_flow::Group,
+    model_jobs::Job,
+};
 use crate::driver::Driver;
 
-fn stats(model: &Model) -> SubscriptionStats {
+/// `ready` says how many of a group's lanes wait for a turn.
+fn stats(model: &Model, ready: fn(&Group) -> u64) -> SubscriptionStats {
     let count = |state| model.lanes.iter().filter(|(key, lane)| model.state(key, lane) == Some(state)).count() as u64;
     let lanes = LaneCounts {
         ready: count(LaneState::Ready),
         in_flight: count(LaneState::InFlight),
         retrying: count(LaneState::Retrying),
-        throttled: 0,
+        throttled: count(LaneState::Throttled),
         held: count(LaneState::Held),
         paused: count(LaneState::Paused),
     };
     let paused = model.pauses.contains(&KeySelector::All);
-    let runnable = lanes.in_flight + if paused { 0 } else { lanes.ready };
+    let groups: Vec<_> = model.groups().into_iter().map(|(_, group)| group).collect();
+    let without_room: u64 = groups.iter().map(|group| ready(group).saturating_sub(group.room)).sum();
+    let runnable = lanes.in_flight + if paused { 0 } else { lanes.ready.saturating_sub(without_room) };
     SubscriptionStats {
         backlog: model.backlog(),
         in_flight: lanes.in_flight,
@@ -30,8 +38,23 @@ fn stats(model: &Model) -> SubscriptionStats {
         paused,
         catching_up: model.jobs.iter().any(Job::is_seek),
         lanes,
-        ..SubscriptionStats::default()
+        filtered: model.filtered,
+        groups: if model.settings.fairness.is_some() { groups.len() as u64 } else { 0 },
+        groups_at_limit: groups.iter().filter(|group| ready(group) > 0 && group.room == 0).count() as u64,
     }
+}
+
+/// Two of the counts have a range while a seek has yet to sweep the lanes that it closes.
+fn compare_stats(found: SubscriptionStats, model: &Model) {
+    let (fewest, most) = (stats(model, |group| group.surely_ready), stats(model, |group| group.perhaps_ready));
+    let runnable_lanes = found.runnable_lanes.clamp(most.runnable_lanes, fewest.runnable_lanes);
+    let groups_at_limit = found.groups_at_limit.clamp(fewest.groups_at_limit, most.groups_at_limit);
+    assert_eq!(found, SubscriptionStats { runnable_lanes, groups_at_limit, ..fewest });
+}
+
+fn next_attempt(model: &Model, lane: &Lane, state: LaneState) -> Option<Time> {
+    let waits = lane.retry_at.is_some() || state == LaneState::Throttled;
+    waits.then(|| lane.retry_at.max(model.next_token(lane))).flatten()
 }
 
 impl History {
@@ -68,15 +91,18 @@ impl History {
             for (key, lane) in &model.lanes {
                 let records: Vec<_> = lane.messages.iter().map(|message| message.record).collect();
                 assert_eq!(driver.queue(key), records, "the messages of lane {key}");
-                let expected = model.state(key, lane).map(|state| (state, lane.retry_at, lane.hold.unwrap_or(0)));
+                let state = model.state(key, lane);
+                let expected = state.map(|state| (state, next_attempt(model, lane, state), lane.hold.unwrap_or(0)));
                 let found = driver.lane(key.as_str()).map(|it| (it.state, it.next_attempt_at, it.expired));
                 assert_eq!(found, expected, "the state of lane {key}");
-                for timer in lane.lease.iter().map(|lease| lease.deadline).chain(lane.retry_at) {
+                let token = (state == Some(LaneState::Throttled)).then(|| model.next_token(lane)).flatten();
+                for timer in lane.lease.iter().map(|lease| lease.deadline).chain(lane.retry_at).chain(token) {
                     assert!(driver.stream.next_tick().is_some_and(|tick| tick <= timer), "a timer would be missed");
                 }
             }
             let oldest = model.lanes.iter().flat_map(|(_, lane)| &lane.messages).map(|message| message.record).min();
-            assert_eq!(driver.subscription().stats(), (stats(model), oldest));
+            assert_eq!(driver.subscription().stats().1, oldest);
+            compare_stats(driver.stats(), model);
         }
         self.driver.id = addressed;
     }

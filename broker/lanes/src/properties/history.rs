@@ -1,18 +1,19 @@
 //! Gives each command to both the core and the model, and compares their answers.
 
 use keylane_model::{
-    Duration, Position, Start, StreamSettings, SubscriptionId,
+    Duration, Position, Start, StreamSettings, SubscriptionId, Time,
     wire::{DeadLetterSelector, ReceiptStatus, Target},
 };
 
 use super::{
     commands::{Command, Point, Recent},
     model::{Message, Model},
+    model_flow::passes,
     model_jobs::Job,
 };
 use crate::{
     Grant, LeaseRequest, Stage,
-    driver::{AUDIT, BILLING, Driver, Step, draft, order, parsed},
+    driver::{AUDIT, BILLING, Driver, Step, draft, order, paid, parsed},
     journal::Task,
 };
 
@@ -39,15 +40,16 @@ fn recent<T: Clone>(items: &[T], back: Recent) -> Option<T> {
 }
 
 impl Reader {
-    fn new() -> Self {
-        Self { model: Model::new(), grants: Vec::new(), planned: None }
+    fn new(now: Time) -> Self {
+        Self { model: Model::new(now), grants: Vec::new(), planned: None }
     }
 }
 
 impl History {
     /// Panics where the core and the model first differ.
     pub fn of(commands: Vec<Command>) -> Self {
-        let (driver, readers) = (Driver::new(), vec![Reader::new()]);
+        let driver = Driver::new();
+        let readers = vec![Reader::new(driver.now())];
         let (settings, log, retained) = Default::default();
         let mut history = Self { driver, readers, settings, log, retained };
         for command in commands {
@@ -86,29 +88,34 @@ impl History {
                 let settings = &mut model.settings;
                 (settings.max_in_flight, settings.retry, settings.dead_letter_retention) =
                     (max_in_flight, retry, dead_letter_retention);
-                self.driver.change_subscription(|config| config.settings = settings.clone());
+                self.apply_settings();
             }
-            Command::Publish(keys) => self.publish(&keys),
-            Command::Receive { max_messages, lease } => {
+            Command::Filter(filter) => {
+                model.settings.filter = filter;
+                self.apply_settings();
+            }
+            Command::Throttle(limit) => {
+                model.set_rate_limit(limit);
+                self.apply_settings();
+            }
+            Command::Group(fairness) => {
+                model.set_fairness(fairness);
+                self.apply_settings();
+            }
+            Command::Publish(messages) => self.publish(&messages),
+            Command::Receive { max_messages, max_per_key, lease } => {
                 let request =
-                    LeaseRequest { max_per_key: 1, max_messages, lease: Some(lease), consumer: None, request_id: None };
+                    LeaseRequest { max_per_key, max_messages, lease: Some(lease), consumer: None, request_id: None };
                 let leased = stream.lease(id, &request).unwrap();
-                model.received(&leased, max_messages, now + lease);
+                model.received(&leased, &request);
                 grants.extend(leased);
             }
             Command::Settle(leases, verdict) => {
                 let leases: Vec<_> = leases.into_iter().filter_map(|back| recent(grants, back)).collect();
                 let receipts: Vec<_> = leases.iter().map(|grant| Some(grant.receipt)).collect();
                 let statuses = stream.settle(id, &receipts, verdict.clone()).unwrap();
-                for (index, grant) in leases.iter().enumerate() {
-                    let first = leases.iter().position(|found| found == grant).unwrap();
-                    let taken = if first < index {
-                        statuses[first] == ReceiptStatus::Ok
-                    } else {
-                        model.settle(*grant, &verdict, now)
-                    };
-                    assert_eq!(statuses[index] == ReceiptStatus::Ok, taken);
-                }
+                let taken: Vec<_> = statuses.iter().map(|status| *status == ReceiptStatus::Ok).collect();
+                assert_eq!(taken, model.settle(&leases, &verdict));
             }
             Command::Extend(back, lease) => {
                 let Some(grant) = recent(grants, back) else { return };
@@ -140,6 +147,12 @@ impl History {
         }
     }
 
+    /// Gives the core the settings that the model has.
+    fn apply_settings(&mut self) {
+        let settings = self.readers[self.driver.id.0 as usize].model.settings.clone();
+        self.driver.change_subscription(|config| config.settings = settings);
+    }
+
     fn give_back(&mut self, lost: Duration) {
         self.readers.iter_mut().for_each(|reader| reader.model.give_back(lost));
     }
@@ -158,7 +171,7 @@ impl History {
         if self.readers.len() > id.0 as usize {
             return;
         }
-        let (mut reader, target) = (Reader::new(), self.target(start));
+        let (mut reader, target) = (Reader::new(self.driver.now()), self.target(start));
         let start = match target {
             Target::Latest => Start::Latest,
             Target::Time(time) => Start::At(time),
@@ -172,25 +185,28 @@ impl History {
         self.driver.subscribe(id, start);
     }
 
-    fn publish(&mut self, keys: &[&str]) {
+    fn publish(&mut self, messages: &[(&str, bool)]) {
         let limits = &self.settings.limits;
         let overflows = |index: &usize| {
-            let (key, sent) = (keys[*index], &keys[..=*index]);
             self.readers.iter().any(|Reader { model, .. }| {
+                let takes = |(key, paid): &&(&str, bool)| passes(key, *paid, model.settings.filter.as_ref());
+                let (key, sent) = (messages[*index].0, || messages[..=*index].iter().filter(takes));
                 let (_, lane) = model.lanes.iter().find(|(found, _)| found.as_str() == key).unwrap();
-                let in_lane = lane.messages.len() + sent.iter().filter(|found| **found == key).count();
-                limits.max_backlog.is_some_and(|most| model.backlog() + sent.len() as u64 > most)
-                    || limits.max_backlog_per_key.is_some_and(|most| in_lane as u64 > most)
+                let in_lane = lane.messages.len() + sent().filter(|(found, _)| *found == key).count();
+                let is_full = limits.max_backlog.is_some_and(|most| model.backlog() + sent().count() as u64 > most)
+                    || limits.max_backlog_per_key.is_some_and(|most| in_lane as u64 > most);
+                is_full && takes(&&messages[*index])
             })
         };
-        let at_fault: Vec<_> = (0..keys.len()).filter(overflows).collect();
-        let published = self.driver.stream.publish(keys.iter().map(|key| draft(key)).collect(), None);
+        let at_fault: Vec<_> = (0..messages.len()).filter(overflows).collect();
+        let drafts = messages.iter().map(|(key, is_paid)| if *is_paid { paid(key) } else { draft(key) });
+        let published = self.driver.stream.publish(drafts.collect(), None);
         assert_eq!(published.as_ref().err().map_or(&[][..], |problem| &problem.indexes), at_fault);
-        for (key, published) in keys.iter().zip(published.unwrap_or_default()) {
+        for (&(key, paid), published) in messages.iter().zip(published.unwrap_or_default()) {
             assert_eq!(published.offset, Some(self.log.len() as u64));
             let (logged, written_at) = (published.id.position, self.driver.now());
-            let message = Message { key: parsed(key), logged, record: logged, written_at };
-            self.readers.iter_mut().for_each(|reader| reader.model.add(message.clone()));
+            let message = Message { key: parsed(key), logged, record: logged, written_at, paid };
+            self.readers.iter_mut().for_each(|reader| reader.model.offer(message.clone()));
             self.log.push(message);
         }
     }

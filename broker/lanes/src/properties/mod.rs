@@ -7,18 +7,27 @@ mod commands;
 mod compare;
 mod history;
 mod model;
+mod model_flow;
 mod model_jobs;
 mod stored;
 
 use proptest::prelude::*;
 
-use self::{commands::commands, history::History};
+use self::{
+    commands::{flow_commands, plain_commands},
+    history::History,
+};
 
 proptest! {
     #![proptest_config(ProptestConfig { max_shrink_iters: 20_000, ..ProptestConfig::with_cases(128) })]
 
     #[test]
-    fn any_history_delivers_and_counts_as_the_model_does(commands in commands(250)) {
+    fn any_history_delivers_and_counts_as_the_model_does(commands in plain_commands(250)) {
+        History::of(commands);
+    }
+
+    #[test]
+    fn any_history_under_flow_control_delivers_and_counts_as_the_model_does(commands in flow_commands(250)) {
         History::of(commands);
     }
 }

@@ -1,6 +1,6 @@
 //! What an operator's commands do to the model, at once or step by step.
 
-use keylane_model::{Key, KeySelector, Position, Time, wire::Changes};
+use keylane_model::{Filter, Key, KeySelector, Position, Time, wire::Changes};
 
 use super::model::{Lane, Message, Model};
 use crate::{
@@ -14,6 +14,8 @@ pub struct Job {
     recorded: bool,
     /// For a seek that has begun: the part of the log that it has yet to load.
     unloaded: Option<(Position, Position)>,
+    /// As it was when the seek began.
+    filter: Option<Filter>,
     swept: bool,
     count: u64,
     replayed: u64,
@@ -23,7 +25,7 @@ pub struct Job {
 impl Job {
     pub fn new(task: Task, recorded: bool) -> Self {
         let unloaded = (!recorded).then_some((Position::default(), Position::MAX));
-        Self { task, recorded, unloaded, swept: false, count: 0, replayed: 0, skipped: 0 }
+        Self { task, recorded, unloaded, filter: None, swept: false, count: 0, replayed: 0, skipped: 0 }
     }
 
     pub fn is_seek(&self) -> bool {
@@ -84,7 +86,8 @@ impl Model {
         let lane = self.lane(&message.key);
         let place = lane.messages.iter().position(|found| found.logged == message.logged);
         let Some(place) = place.filter(|_| !is_loading) else { return false };
-        lane.messages.remove(place);
+        let record = lane.messages.remove(place).record;
+        lane.void(|leased| leased.record == record);
         if place == 0 {
             lane.lose_head();
             lane.hold = None;
@@ -96,7 +99,9 @@ impl Model {
     /// Follows a step whose first fact goes to `at`. The owner chooses how far a step goes, so that is taken as given.
     pub fn take(&mut self, step: &Step, log: &[Message], at: Position, now: Time) {
         match step {
-            Step::Locate(from) => self.jobs[0].unloaded = Some((*from, at)),
+            Step::Locate(from) => {
+                (self.jobs[0].unloaded, self.jobs[0].filter) = (Some((*from, at)), self.settings.filter.clone());
+            }
             Step::Sweep => self.sweep(log),
             Step::Refill { next, .. } => self.refill(log, *next),
             Step::Remove(letters) => self.jobs[0].count += self.remove(letters).len() as u64,
@@ -138,6 +143,7 @@ impl Model {
                 // A replay cannot bring back what has expired, so it does not pass that gap.
                 lane.hold.take_if(|expired| *expired == 0);
             }
+            lane.void(|message| !stays(message));
             let before = std::mem::take(&mut lane.messages);
             lane.messages.extend(before.iter().filter(|message| stays(message)).cloned());
             let was_waiting = |message: &&Message| before.iter().any(|found| found.logged == message.logged);
@@ -148,11 +154,16 @@ impl Model {
     }
 
     fn refill(&mut self, log: &[Message], next: Position) {
-        assert!(!self.dead.iter().any(|(message, _)| self.is_loading(message)), "a replayed message is in the DLQ");
+        let filter = self.jobs[0].filter.clone();
+        let is_replayed = |message: &Message| self.is_loading(message) && message.passes(filter.as_ref());
+        assert!(!self.dead.iter().any(|(message, _)| is_replayed(message)), "a replayed message is in the DLQ");
         for message in log.iter().filter(|message| message.logged < next) {
             let is_loading = self.is_loading(message);
             let messages = &mut self.lane(&message.key).messages;
-            if is_loading && !messages.iter().any(|found| found.logged == message.logged) {
+            if is_loading && !message.passes(filter.as_ref()) {
+                let removed = messages.extract_if(.., |found| found.logged == message.logged).count();
+                self.jobs[0].skipped += removed as u64;
+            } else if is_loading && !messages.iter().any(|found| found.logged == message.logged) {
                 let later = |found: &Message| found.record == found.logged && found.logged > message.logged;
                 messages.insert(messages.iter().position(later).unwrap_or(messages.len()), message.clone());
                 self.jobs[0].replayed += 1;
