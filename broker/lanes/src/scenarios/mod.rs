@@ -1,21 +1,30 @@
 //! What the core promises, told as stories. Each starts from one stream and one subscription with the default
 //! settings: leases of 30 s, five attempts, and a backoff that starts at 10 s and doubles, here without jitter.
 
+mod batches;
 mod dead_letters;
 mod delivery;
 mod failure;
+mod fairness;
+mod filters;
+mod formats;
 mod operating;
 mod publishing;
+mod rate_limits;
 mod retention;
 mod seek;
 mod size;
 
-use keylane_model::{Code, MaxAttempts, OnExhausted, Problem};
+use keylane_model::{Code, Filter, MaxAttempts, OnExhausted, Problem, Rate, RateLimit};
 
 use crate::driver::{Driver, parsed};
 
 fn refusal<T>(outcome: Result<T, Problem>) -> Option<Code> {
     outcome.err().map(|problem| problem.code)
+}
+
+fn rate(messages: u32, per: &str) -> Option<Rate> {
+    Some(Rate { messages, per: parsed(per) })
 }
 
 impl Driver {
@@ -37,6 +46,14 @@ impl Driver {
         self.allow_attempts(1, OnExhausted::Hold);
         assert_eq!(self.receive_up_to(1), name);
         self.fail(name);
+    }
+
+    fn set_filter(&mut self, filter: Option<Filter>) {
+        self.change_subscription(|config| config.settings.filter = filter);
+    }
+
+    fn limit_rate(&mut self, per_key: Option<Rate>, total: Option<Rate>) {
+        self.change_subscription(|config| config.settings.rate_limit = Some(RateLimit { per_key, total }));
     }
 
     fn limit_backlog(&mut self, whole: Option<u64>, per_key: Option<u64>) {
