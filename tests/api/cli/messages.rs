@@ -6,7 +6,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use keylane_tests::{ADMIN_TOKEN, Deployment, Process, column, eventually, eventually_some};
+use keylane_tests::{ADMIN_TOKEN, Deployment, Process, column, eventually, eventually_some, offsets};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
@@ -169,6 +169,22 @@ fn a_message_stays_unacked_while_its_line_is_stuck_in_a_pipe() {
     kill_process(Pid::from_child(&consumer.0), Signal::INT).unwrap();
     assert!(consumer.ends_well());
     assert_eq!(shell.subscription.take_ready()[0]["attempt"], 1);
+}
+
+#[test]
+fn a_stop_in_the_middle_of_a_batch_acks_what_was_printed_and_releases_the_rest() {
+    let shell = Shell::new(json!({}), json!({}));
+    let stuck = "more than a pipe holds ".repeat(40_000);
+    let messages = [("a", "printed"), ("a", &stuck), ("a", "behind"), ("b", "beside")];
+    shell.stream.publish_all(messages.map(|(key, payload)| json!({"key": key, "payload": payload})));
+    let (mut reader, pipe) = io::pipe().unwrap();
+    let mut consumer = Piped::spawn(shell.command("consume billing --max-per-key 10"), pipe);
+    reader.read_exact(&mut [0; 1000]).unwrap();
+
+    kill_process(Pid::from_child(&consumer.0), Signal::INT).unwrap();
+    assert!(consumer.ends_well());
+    let rest = shell.subscription.drain();
+    assert_eq!((offsets(&rest), column(&rest, "attempt")), (vec![1, 3, 2], vec![json!(1); 3]));
 }
 
 #[test]

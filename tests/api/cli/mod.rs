@@ -1,6 +1,7 @@
 //! The CLI, run as a person runs it.
 
 mod apply;
+mod flow;
 mod messages;
 mod operating;
 

@@ -3,7 +3,7 @@
 //! A message is settled only after its line is flushed, and its lane stays closed until then. So the order of a
 //! key's lines is the order of its deliveries, however many consumers print.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, mem, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use keylane_client::Client;
@@ -24,6 +24,7 @@ const WAIT: Duration = Duration::from_secs(1);
 pub struct Shared {
     pub client: Client,
     pub subscription: Name,
+    pub max_per_key: usize,
     pub fail_matching: Option<String>,
     pub tally: Tally,
     pub output: Output,
@@ -47,74 +48,82 @@ struct Line<'a> {
 pub struct Consumer {
     name: Label,
     shared: Arc<Shared>,
-    /// The receipt of a printed message, which travels with the next receive.
-    unsent_ack: Option<String>,
+    /// The receipts of printed messages, which travel with the next receive.
+    unsent_acks: Vec<String>,
 }
 
 impl Consumer {
     pub fn new(name: Label, shared: Arc<Shared>) -> Self {
-        Self { name, shared, unsent_ack: None }
+        Self { name, shared, unsent_acks: Vec::new() }
     }
 
     pub async fn run(mut self) -> Result<()> {
-        while self.shared.tally.reserve_message() {
-            let Some(delivery) = self.next_delivery().await? else {
-                self.shared.tally.unreserve_message();
+        let shared = self.shared.clone();
+        while let reserved @ 1.. = shared.tally.reserve(shared.max_per_key) {
+            let deliveries = self.next_deliveries(reserved).await?;
+            shared.tally.unreserve(reserved.saturating_sub(deliveries.len()));
+            if deliveries.is_empty() {
                 break;
+            }
+            shared.tally.arrived(deliveries.len());
+            let handled = tokio::select! {
+                handled = self.handle(&deliveries) => handled,
+                never = keep_leases(&shared, &deliveries) => match never {},
             };
-            self.shared.tally.message_arrived();
-            let handled = self.handle(delivery).await;
-            self.shared.tally.message_handled();
+            shared.tally.handled(deliveries.len());
             handled?;
         }
-        let Shared { client, subscription, tally, .. } = &*self.shared;
-        if let Some(receipt) = self.unsent_ack {
-            let results = client.ack(subscription, vec![receipt]).await.map_err(|error| explain(&error))?;
-            tally.record(Outcome::Acked, &results);
-        }
-        Ok(())
+        self.send_acks().await
     }
 
-    /// `None` once it is time to stop.
-    async fn next_delivery(&mut self) -> Result<Option<Delivery>> {
+    /// Up to `most`, and none once it is time to stop.
+    async fn next_deliveries(&mut self, most: usize) -> Result<Vec<Delivery>> {
         let Shared { client, subscription, tally, stop, .. } = &*self.shared;
         while !stop.is_cancelled() {
             let wait = tally.time_until_idle().map_or(WAIT, |left| left.min(WAIT));
             let request = Receive {
+                // A broker from before batches refuses the field.
+                max_per_key: (most > 1).then_some(most as u32),
                 wait: Some(keylane_model::Duration::from_millis(wait.as_micros().div_ceil(1000) as u64)),
                 consumer: Some(self.name.clone()),
-                ack: self.unsent_ack.take().map(|receipt| vec![receipt]),
+                ack: Some(mem::take(&mut self.unsent_acks)).filter(|receipts| !receipts.is_empty()),
                 ..Receive::default()
             };
-            let mut received = client.receive(subscription, request).await.map_err(|error| explain(&error))?;
+            let received = client.receive(subscription, request).await.map_err(|error| explain(&error))?;
             tally.record(Outcome::Acked, &received.acks);
             if !received.messages.is_empty() || tally.time_until_idle() == Some(Duration::ZERO) {
-                return Ok(received.messages.pop());
+                return Ok(received.messages);
             }
         }
-        Ok(None)
+        Ok(Vec::new())
     }
 
-    async fn handle(&mut self, delivery: Delivery) -> Result<()> {
-        let Shared { fail_matching, output, stop, .. } = &*self.shared;
-        let matched = fail_matching.as_deref().filter(|text| delivery.payload.as_json().contains(text));
-        let line = self.line(&delivery, if matched.is_some() { Outcome::Nacked } else { Outcome::Acked });
-        let printed = tokio::select! {
-            printed = output.print(line, stop) => printed,
-            never = self.keep_lease(&delivery) => match never {},
-        };
-        let nack = Nack { receipts: vec![delivery.receipt.clone()], ..Nack::default() };
-        match (printed, matched) {
-            (Ok(()), None) => self.unsent_ack = Some(delivery.receipt),
-            (Ok(()), Some(text)) => {
-                let error = Some(format!("the payload contains {}, which --fail-matching fails", quoted(text)));
-                self.nack(Nack { error, ..nack }, Outcome::Nacked).await?;
-            }
-            (Err(error), _) => {
-                stop.cancel();
-                self.nack(Nack { action: Some(NackAction::Release), ..nack }, Outcome::Released).await?;
-                if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::Interrupted) {
-                    return Err(error).context("cannot write to standard output");
+    async fn handle(&mut self, mut deliveries: &[Delivery]) -> Result<()> {
+        let shared = self.shared.clone();
+        while let [delivery, rest @ ..] = deliveries {
+            let matched = shared.fail_matching.as_deref().filter(|text| delivery.payload.as_json().contains(text));
+            let line = self.line(delivery, if matched.is_some() { Outcome::Nacked } else { Outcome::Acked });
+            match (shared.output.print(line, &shared.stop).await, matched) {
+                (Ok(()), None) => {
+                    self.unsent_acks.push(delivery.receipt.clone());
+                    deliveries = rest;
+                }
+                (Ok(()), Some(text)) => {
+                    // Those behind it in its lease go back unprinted, and come again after it.
+                    let behind = rest.iter().take_while(|next| next.key == delivery.key).count();
+                    let error = Some(format!("the payload contains {}, which --fail-matching fails", quoted(text)));
+                    self.nack(&deliveries[..=behind], Nack { error, ..Nack::default() }, Outcome::Nacked).await?;
+                    shared.tally.unreserve(behind);
+                    deliveries = &rest[behind..];
+                }
+                (Err(error), _) => {
+                    shared.stop.cancel();
+                    let release = Nack { action: Some(NackAction::Release), ..Nack::default() };
+                    self.nack(deliveries, release, Outcome::Released).await?;
+                    return match error.kind() {
+                        io::ErrorKind::BrokenPipe | io::ErrorKind::Interrupted => Ok(()),
+                        _ => Err(error).context("cannot write to standard output"),
+                    };
                 }
             }
         }
@@ -138,22 +147,42 @@ impl Consumer {
         })
     }
 
-    async fn nack(&self, nack: Nack, outcome: Outcome) -> Result<()> {
+    async fn send_acks(&mut self) -> Result<()> {
         let Shared { client, subscription, tally, .. } = &*self.shared;
-        tally.record(outcome, &client.nack(subscription, nack).await.map_err(|error| explain(&error))?);
+        if !self.unsent_acks.is_empty() {
+            let results = client.ack(subscription, mem::take(&mut self.unsent_acks)).await;
+            tally.record(Outcome::Acked, &results.map_err(|error| explain(&error))?);
+        }
         Ok(())
     }
 
-    /// Extends the lease for as long as it is polled, so that a slow reader such as a pager costs no attempts.
-    async fn keep_lease(&self, delivery: &Delivery) -> std::convert::Infallible {
-        // The bounds keep the pace sane when this clock and the broker's disagree.
-        const PAUSE_BOUNDS: (Duration, Duration) = (Duration::from_millis(30), Duration::from_secs(10));
-        let lease = delivery.lease_expires_at.since(Time::now()).to_std();
-        loop {
-            tokio::time::sleep((lease / 3).clamp(PAUSE_BOUNDS.0, PAUSE_BOUNDS.1)).await;
-            let extend = Extend { receipts: vec![delivery.receipt.clone()], lease: None };
-            // If this fails, settling the message reports it.
-            let _ = self.shared.client.extend(&self.shared.subscription, extend).await;
-        }
+    /// `outcome` is that of the first delivery. The others are released.
+    async fn nack(&mut self, deliveries: &[Delivery], nack: Nack, outcome: Outcome) -> Result<()> {
+        // A nack is charged to the first unacked message of its lease, whichever receipt it names.
+        self.send_acks().await?;
+        let Shared { client, subscription, tally, .. } = &*self.shared;
+        let nack = Nack { receipts: receipts(deliveries), ..nack };
+        let results = client.nack(subscription, nack).await.map_err(|error| explain(&error))?;
+        let (first, others) = results.split_at(results.len().min(1));
+        tally.record(outcome, first);
+        tally.record(Outcome::Released, others);
+        Ok(())
+    }
+}
+
+fn receipts(deliveries: &[Delivery]) -> Vec<String> {
+    deliveries.iter().map(|delivery| delivery.receipt.clone()).collect()
+}
+
+/// Extends the leases for as long as it is polled, so that a slow reader such as a pager costs no attempts.
+async fn keep_leases(shared: &Shared, deliveries: &[Delivery]) -> std::convert::Infallible {
+    // The bounds keep the pace sane when this clock and the broker's disagree.
+    const PAUSE_BOUNDS: (Duration, Duration) = (Duration::from_millis(30), Duration::from_secs(10));
+    let lease = deliveries[0].lease_expires_at.since(Time::now()).to_std();
+    loop {
+        tokio::time::sleep((lease / 3).clamp(PAUSE_BOUNDS.0, PAUSE_BOUNDS.1)).await;
+        // If this fails, settling the messages reports it.
+        let _ =
+            shared.client.extend(&shared.subscription, Extend { receipts: receipts(deliveries), lease: None }).await;
     }
 }

@@ -7,7 +7,7 @@ mod tally;
 use std::{num::NonZeroUsize, sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
-use keylane_model::{Duration, Label, Name};
+use keylane_model::{Duration, Label, Name, limits};
 use tokio::task::JoinSet;
 
 use self::{
@@ -27,6 +27,10 @@ pub struct Args {
     /// How many consumers to run, each with one message at a time
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
     concurrency: u16,
+    /// Let each consumer lease up to this many messages at a time, consecutive ones of a key together
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::RECEIVE_MESSAGES)))]
+    max_per_key: u32,
     /// Exit after this many messages, having leased no more than that
     #[arg(long, value_name = "N")]
     count: Option<NonZeroUsize>,
@@ -48,6 +52,7 @@ pub async fn run(args: Args) -> Result<()> {
     let shared = Arc::new(Shared {
         client: args.connection.client()?,
         subscription: args.subscription,
+        max_per_key: args.max_per_key as usize,
         fail_matching: args.fail_matching,
         tally: Tally::new(args.count.map(NonZeroUsize::get), args.until_idle.map(Duration::to_std)),
         output: Output::to_stdout(),

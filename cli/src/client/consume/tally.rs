@@ -17,7 +17,7 @@ pub struct Tally {
 
 #[derive(Default)]
 struct State {
-    /// Messages that have arrived, and receives that may yet bring one.
+    /// Lines that are printed, and those that open receives and messages in hand may yet add.
     reserved: usize,
     arrived: usize,
     in_hand: usize,
@@ -37,27 +37,27 @@ impl Tally {
         self.state.lock().expect("counting does not panic")
     }
 
-    /// Asked before a receive, so that no more are leased than `--count` allows.
-    pub fn reserve_message(&self) -> bool {
+    /// How many of `most` a receive may ask for, so that no more are leased than `--count` allows.
+    pub fn reserve(&self, most: usize) -> usize {
         let mut state = self.state();
-        let wanted = self.count.is_none_or(|count| state.reserved < count);
-        state.reserved += usize::from(wanted);
+        let wanted = self.count.map_or(most, |count| most.min(count - state.reserved));
+        state.reserved += wanted;
         wanted
     }
 
-    pub fn unreserve_message(&self) {
-        self.state().reserved -= 1;
+    pub fn unreserve(&self, messages: usize) {
+        self.state().reserved -= messages;
     }
 
-    pub fn message_arrived(&self) {
+    pub fn arrived(&self, messages: usize) {
         let mut state = self.state();
-        state.arrived += 1;
-        state.in_hand += 1;
+        state.arrived += messages;
+        state.in_hand += messages;
     }
 
-    pub fn message_handled(&self) {
+    pub fn handled(&self, messages: usize) {
         let mut state = self.state();
-        state.in_hand -= 1;
+        state.in_hand -= messages;
         state.idle_since = None;
     }
 

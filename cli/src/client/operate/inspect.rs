@@ -3,14 +3,14 @@
 use anyhow::Result;
 use keylane_model::{
     Name,
-    wire::{Cause, Finding, LaneSort, LaneState, LanesQuery, PageQuery, SubscriptionStats},
+    wire::{Cause, Finding, LaneSort, LaneState, LanesQuery, PageQuery, Subscription, SubscriptionStats},
     words::{number, spelled},
 };
 
-use super::for_shell;
+use super::{flow, for_shell};
 use crate::client::{
     console::{Console, Keys, Limit, age, columns, or_dash, preview, relative},
-    terminal::one_line,
+    terminal::{self, one_line},
 };
 
 #[derive(clap::Args)]
@@ -40,13 +40,24 @@ pub async fn stats(args: Stats, console: &Console) -> Result<()> {
             state.into(),
         ]
     };
+    let tables = |all: &[Subscription]| {
+        let rows = all.iter().map(|found| row(&found.name, found.stats.as_ref()));
+        columns([HEADS.map(String::from)].into_iter().chain(rows)) + &flow::table(all)
+    };
     if let Some(name) = &args.subscription {
         let stats = console.client.stats(name).await?;
-        return console.print(&stats, || columns([HEADS.map(String::from), row(name, Some(&stats))]));
+        let found = Subscription { stats: Some(stats.clone()), ..console.client.subscription(name).await? };
+        return console.print(&stats, || tables(&[found]));
     }
     let all = Limit::NONE.list(async |limit, cursor| console.client.subscriptions(&PageQuery { limit, cursor }).await);
-    let none = "No subscriptions. `keylane apply -f FILE` declares some.";
-    console.table(&all.await?, HEADS, |found| row(&found.name, found.stats.as_ref()), none)
+    let all = all.await?;
+    console.print(&all, || {
+        if all.is_empty() {
+            terminal::say("No subscriptions. `keylane apply -f FILE` declares some.");
+            return String::new();
+        }
+        tables(&all)
+    })
 }
 
 #[derive(clap::Args)]
@@ -68,7 +79,7 @@ pub async fn lanes(Lanes { subscription, state, sort, keys, limit }: Lanes, cons
     let query = LanesQuery { state, sort, key: keys.key, key_prefix: keys.key_prefix, ..LanesQuery::default() };
     let page =
         async |limit, cursor| console.client.lanes(&subscription, &LanesQuery { limit, cursor, ..query.clone() }).await;
-    let heads = ["KEY", "STATE", "BACKLOG", "OLDEST", "ATTEMPT", "CONSUMER", "RETRY", "HEAD", "LAST ERROR"];
+    let heads = ["KEY", "STATE", "BACKLOG", "OLDEST", "ATTEMPT", "CONSUMER", "NEXT", "HEAD", "LAST ERROR"];
     let row = |lane: &keylane_model::wire::Lane| {
         [
             lane.key.to_string(),
@@ -98,6 +109,7 @@ pub async fn why(Why { subscription: name }: Why, console: &Console) -> Result<(
             (Cause::Paused, _) => format!("resume {name}"),
             (Cause::PausedLanes, _) => format!("lanes {name} --state paused"),
             (Cause::InFlightLimit, _) => format!("lanes {name} --state in_flight"),
+            (Cause::RateLimit, _) => format!("stats {name}"),
             (Cause::DeadLetters, _) => format!("dlq groups {name}"),
             (Cause::Retained, _) => "retained list".into(),
             _ => return format!("{}\n", one_line(summary)),

@@ -2,6 +2,7 @@
 
 pub mod actions;
 pub mod dead_letters;
+mod flow;
 pub mod inspect;
 pub mod keys;
 pub mod retained;

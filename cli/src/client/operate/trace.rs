@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keylane_model::{
     Duration, MessageId,
-    wire::DeliveryTrace,
+    wire::{DeliveryState, DeliveryTrace},
     words::{self, spelled},
 };
 
@@ -39,8 +39,11 @@ pub async fn run(args: Args, console: &Console) -> Result<()> {
 }
 
 fn delivery(delivery: &DeliveryTrace) -> String {
-    let behind = delivery.blocked_by.map(|head| format!(", behind {head}")).unwrap_or_default();
-    let heading = format!("{}: {}{behind}", delivery.subscription, spelled(delivery.state));
+    let why = match (delivery.state, delivery.blocked_by) {
+        (DeliveryState::Filtered, _) => ", as it did not match the subscription's filter".into(),
+        (_, head) => head.map(|head| format!(", behind {head}")).unwrap_or_default(),
+    };
+    let heading = format!("{}: {}{why}", delivery.subscription, spelled(delivery.state));
     let attempts = delivery.attempts.iter().map(|it| {
         let (outcome, took) = (it.outcome.map_or("running".into(), spelled), it.duration_ms.map(Duration::from_millis));
         let what = format!("attempt {} {outcome}", it.attempt);

@@ -1,0 +1,52 @@
+//! The part of `stats` that shows flow control: what is in force, and what it does now.
+
+use keylane_model::{
+    Fairness, Filter, RateLimit, quoted,
+    wire::{Subscription, SubscriptionStats},
+    words::{counted, number},
+};
+
+use crate::client::console::{columns, or_dash};
+
+/// Nothing, if none of them has any.
+pub fn table(subscriptions: &[Subscription]) -> String {
+    let rows: Vec<_> = subscriptions.iter().flat_map(rows).collect();
+    if rows.is_empty() {
+        return String::new();
+    }
+    let heads = ["SUBSCRIPTION", "FLOW CONTROL", "EFFECT", "SETTING"].map(String::from);
+    format!("\n{}", columns([heads].into_iter().chain(rows)))
+}
+
+fn rows(found: &Subscription) -> impl Iterator<Item = [String; 4]> {
+    let row = |what: &str, parts: Option<Vec<String>>, effect: fn(&SubscriptionStats) -> String| {
+        let setting = parts.filter(|parts| !parts.is_empty())?.join(", ");
+        Some([found.name.to_string(), what.into(), or_dash(found.stats.as_ref().map(effect)), setting])
+    };
+    [
+        row("filter", found.filter.as_ref().map(filter), |it| format!("{} filtered", counted(it.filtered, "message"))),
+        row("rate limit", found.rate_limit.map(rates), |it| {
+            format!("{} throttled", counted(it.lanes.throttled, "lane"))
+        }),
+        row("fairness", found.fairness.as_ref().map(fairness), |it| {
+            format!("{}, {} at the limit", counted(it.groups, "group"), number(it.groups_at_limit))
+        }),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn filter(Filter { key_prefix, headers }: &Filter) -> Vec<String> {
+    let prefix = key_prefix.iter().map(|prefix| format!("key starts with {}", quoted(prefix.as_str())));
+    prefix.chain(headers.iter().map(|(name, value)| format!("header {} is {}", quoted(name), quoted(value)))).collect()
+}
+
+fn rates(RateLimit { per_key, total }: RateLimit) -> Vec<String> {
+    let per_key = per_key.map(|rate| format!("{rate} for each key"));
+    per_key.into_iter().chain(total.map(|rate| format!("{rate} in total"))).collect()
+}
+
+fn fairness(Fairness { separator, max_in_flight }: &Fairness) -> Vec<String> {
+    let limit = max_in_flight.map(|most| format!("{} in flight for each", number(most.into())));
+    [format!("groups end at {}", quoted(separator))].into_iter().chain(limit).collect()
+}
