@@ -50,7 +50,7 @@ fn summary(at: &InProject, lane: &Lane) -> Markup {
         ("Oldest", text::age(lane.oldest_pending_at, at.now)),
         ("Attempts", text::number(lane.attempt.into())),
         ("Consumer", lane.consumer.as_ref().map(text::users).unwrap_or_default()),
-        ("Next retry", text::relative(lane.next_attempt_at, at.now)),
+        ("Next attempt", text::relative(lane.next_attempt_at, at.now)),
         ("Last error", html! { @if let Some(error) = &lane.last_error { pre { (text::lines(error)) } } }),
         ("Expired while held", html! { @if lane.expired > 0 { (text::number(lane.expired)) } }),
     ])) } }

@@ -3,6 +3,7 @@
 mod access;
 mod actions;
 mod dead_letters;
+mod flow;
 mod lane;
 mod operations;
 mod overview;

@@ -34,7 +34,7 @@ const SOURCE: [Field; 3] = [
     Field("stream_project", Kind::Text, "The stream's project", "Only if that is another one."),
     Field("start", Kind::Text, "Start", "`earliest`, `latest` or a time."),
 ];
-const SUBSCRIPTION: [Field; 9] = [
+const SUBSCRIPTION: [Field; 17] = [
     Field("lease", Kind::Text, "Lease", "How long a consumer has for a message."),
     Field("max_in_flight", Kind::Number, "Most in flight", "Leases at one time."),
     Field("retry.max_attempts", Kind::Number, "Attempts", "A number, or `unlimited`."),
@@ -49,6 +49,29 @@ const SUBSCRIPTION: [Field; 9] = [
     Field("retry.multiplier", Kind::Number, "Backoff multiplier", ""),
     Field("dead_letter_retention", Kind::Text, "Dead-letter retention", ""),
     Field("retry.jitter", Kind::Flag, "Jitter", "Wait between half of the backoff and all of it."),
+    Field("filter.key_prefix", Kind::Exact, "Filter by key prefix", "Empty for any key. Waiting messages stay."),
+    Field(
+        "filter.headers",
+        Kind::Headers,
+        "Filter by headers",
+        "One `name: value` a line. A message must have them all. Double quotes keep outer spaces.",
+    ),
+    Field(
+        "rate_limit.per_key.messages",
+        Kind::Number,
+        "Rate for each key",
+        "Messages in a period. Empty for no limit.",
+    ),
+    Field("rate_limit.per_key.per", Kind::Text, "Period for each key", "Such as `1s` or `1m`."),
+    Field("rate_limit.total.messages", Kind::Number, "Total rate", "Messages in a period. Empty for no limit."),
+    Field("rate_limit.total.per", Kind::Text, "Total period", "Such as `1s` or `1m`."),
+    Field(
+        "fairness.separator",
+        Kind::Exact,
+        "Group separator",
+        "With `/`, `acme/7` is in group `acme`. Groups take turns.",
+    ),
+    Field("fairness.max_in_flight", Kind::Number, "Most in flight for a group", "Empty for no limit."),
 ];
 
 const CONSENT: Field = Field("drop", Kind::Flag, "Drop them", "It cannot be undone.");
@@ -176,7 +199,14 @@ fn editor(
     delete: &Link,
 ) -> Markup {
     let values = form::values(fields, settings);
-    let shown = fields.iter().map(|Field(name, _, label, _)| (*label, html! { (values.get(name).unwrap_or("–")) }));
+    let shown = fields.iter().map(|Field(name, _, label, _)| {
+        (
+            *label,
+            html! {
+                @for line in values.get(name).unwrap_or("–").lines() { div { (line) } }
+            },
+        )
+    });
     html! {
         @if let Some(resource) = managed_by { p.notice {
             @if retained { "This is what " strong { (resource) } " left when it was deleted. Apply that again to resume." }

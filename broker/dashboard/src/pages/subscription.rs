@@ -7,7 +7,7 @@ use keylane_model::{
 };
 use maud::{Markup, html};
 
-use super::actions::lane_buttons;
+use super::{actions::lane_buttons, flow};
 use crate::{
     links::Link,
     view::{
@@ -80,6 +80,7 @@ pub async fn lanes(at: InProject) -> Reply {
             ]))
             (Rates::sum([&diagnosis], at.now).chart())
         }
+        (flow::card(&subscription, stats))
         div.heading { h2 { "Lanes" } div.actions { @for (state, count) in STATES[1..].iter().zip(counts).filter(|it| it.1 > 0) {
             a class={ "badge " (state) } href=(at.subscription(name, "").with("state", state)) {
                 (words::number(count)) " " (state.replace('_', " "))
@@ -109,7 +110,7 @@ fn findings(at: &InProject, name: &Name, diagnosis: &Diagnosis) -> Markup {
             (_, Some(key)) => to("Open the lane", at.subscription(name, "/lane").with("key", key)),
             (Cause::DeadLetters, _) => to("See them", at.subscription(name, "/dead-letters")),
             (Cause::PausedLanes, _) => to("See them", at.subscription(name, "").with("state", "paused")),
-            (Cause::InFlightLimit, _) => to("See the settings", at.subscription(name, "/settings")),
+            (Cause::InFlightLimit | Cause::RateLimit, _) => to("See the settings", at.subscription(name, "/settings")),
             (Cause::NoConsumer | Cause::OldMessage, _) => to("See consumers", at.subscription(name, "/consumers")),
             _ => html! {},
         }
@@ -124,7 +125,9 @@ fn row(at: &InProject, name: &Name, lane: &Lane) -> [Markup; 6] {
     let head = html! {
         @if lane.attempt > 0 { "Attempt " (lane.attempt) }
         @if let Some(consumer) = &lane.consumer { " by " (text::users(consumer)) }
-        @if lane.next_attempt_at.is_some() { ", next " (text::relative(lane.next_attempt_at, at.now)) }
+        @if lane.next_attempt_at.is_some() {
+            @if lane.attempt > 0 { ", next " } @else { "Next " } (text::relative(lane.next_attempt_at, at.now))
+        }
         @if let Some(error) = &lane.last_error { (text::preview(error)) }
     };
     let (key, oldest) = (lane_link(at, name, &lane.key), text::age(lane.oldest_pending_at, at.now));

@@ -75,7 +75,7 @@ pub async fn trace(at: InProject) -> Reply {
 }
 
 fn delivery(at: &InProject, trace: &Trace, delivery: &DeliveryTrace) -> Markup {
-    use DeliveryState::{DeadLettered, Held, InFlight, Retrying, Waiting};
+    use DeliveryState::{DeadLettered, Filtered, Held, InFlight, Retrying, Waiting};
 
     let name = &delivery.subscription;
     let is_in_lane = matches!(delivery.state, Waiting | InFlight | Retrying | Held);
@@ -94,6 +94,7 @@ fn delivery(at: &InProject, trace: &Trace, delivery: &DeliveryTrace) -> Markup {
             "It is in lane " (lane_link(at, name, &trace.key))
             @if let Some(head) = delivery.blocked_by { ", behind " (link(at, head, "the message that blocks it")) } "."
         } }
+        @if delivery.state == Filtered { p { "It did not match the subscription's filter, so it is in no lane." } }
         (timeline(delivery))
     } }
 }

@@ -1,12 +1,12 @@
 //! Forms. One becomes the JSON that the API takes, and is checked by the same code.
 
-use keylane_model::{Label, Problem, parse};
+use keylane_model::{FieldError, Label, Problem, parse};
 use keylane_store::catalog::Catalog;
 use maud::{Markup, html};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::text::prose;
+use super::{exact, text::prose};
 use crate::{
     links::{Link, Pairs},
     visit::{CSRF_FIELD, Visit},
@@ -24,6 +24,10 @@ pub enum Kind {
     Lines,
     /// Text of several lines.
     Area,
+    /// Text in which every character counts.
+    Exact,
+    /// One `name: value` a line, both exact.
+    Headers,
     Flag,
     Choice(&'static [&'static str]),
 }
@@ -76,7 +80,7 @@ fn input(Field(name, kind, label, hint): Field, values: &Pairs) -> Markup {
     let hint_id = (!hint.is_empty()).then(|| format!("hint-{name}"));
     let class = match kind {
         Kind::Flag => "field flag",
-        Kind::Area | Kind::Lines => "field area",
+        Kind::Area | Kind::Lines | Kind::Headers => "field area",
         _ => "field",
     };
     html! { div class=(class) {
@@ -84,7 +88,7 @@ fn input(Field(name, kind, label, hint): Field, values: &Pairs) -> Markup {
         @match kind {
             Kind::Flag => input id=(id) name=(name) type="checkbox" checked[!value.is_empty()] aria-describedby=[&hint_id];,
             // A parser drops one line break at the start.
-            Kind::Area | Kind::Lines => textarea id=(id) name=(name) rows="4" spellcheck="false" aria-describedby=[&hint_id] {
+            Kind::Area | Kind::Lines | Kind::Headers => textarea id=(id) name=(name) rows="4" spellcheck="false" aria-describedby=[&hint_id] {
                 "\n" (value)
             },
             Kind::Choice(choices) => select id=(id) name=(name) aria-describedby=[&hint_id] { @for choice in choices {
@@ -102,12 +106,15 @@ pub fn read<T: DeserializeOwned>(fields: &[Field], form: &Pairs, mut base: Value
     for Field(name, kind, ..) in fields {
         let text = form.get(name).unwrap_or_default().trim();
         let items = |separator| json!(Vec::from_iter(text.split(separator).map(str::trim).filter(|it| !it.is_empty())));
+        let refuse = |reason| FieldError::new(name, reason);
         *name.split('.').fold(&mut base, |within, step| &mut within[step]) = match kind {
             Kind::Flag => json!(!text.is_empty()),
             Kind::List => items(','),
             Kind::Lines => items('\n'),
             _ if text.is_empty() => Value::Null,
             Kind::Number => text.parse().map_or_else(|_| json!(text), Value::Number),
+            Kind::Exact => json!(exact::read(text).map_err(refuse)?),
+            Kind::Headers => json!(exact::read_headers(text).map_err(refuse)?),
             _ => json!(text),
         };
     }
@@ -138,6 +145,15 @@ pub fn values(fields: &[Field], settings: &impl Serialize) -> Pairs {
     let settings = json!(settings);
     fields.iter().fold(Pairs::default(), |values, Field(name, kind, ..)| {
         let value = name.split('.').fold(&settings, |within, step| &within[step]);
-        values.with(name, show(value, if matches!(kind, Kind::Lines) { "\n" } else { ", " }))
+        let shown = match (kind, value) {
+            (Kind::Exact, Value::String(text)) => exact::spell(text),
+            (Kind::Headers, Value::Object(headers)) => {
+                Vec::from_iter(headers.iter().map(|(name, value)| exact::spell_header(name, &show(value, ""))))
+                    .join("\n")
+            }
+            (Kind::Lines, _) => show(value, "\n"),
+            _ => show(value, ", "),
+        };
+        values.with(name, shown)
     })
 }

@@ -1,6 +1,7 @@
 //! The pieces that pages are made of.
 
 pub mod chart;
+pub mod exact;
 pub mod form;
 mod screen;
 pub mod table;

@@ -1,0 +1,56 @@
+//! A subscription's flow control: what is in force, and what it does now.
+
+use keylane_model::{
+    Fairness, Filter, RateLimit,
+    wire::{Subscription, SubscriptionStats},
+    words::{counted, number},
+};
+use maud::{Markup, html};
+
+use crate::view::{exact, facts, text};
+
+/// Nothing, if it has none.
+pub fn card(subscription: &Subscription, stats: &SubscriptionStats) -> Markup {
+    let filter = subscription.filter.as_ref().filter(|filter| **filter != Filter::default());
+    let rate_limit = subscription.rate_limit.filter(|limit| *limit != RateLimit::default());
+    let shown = [
+        filter.map(|filter| ("Filter", conditions(filter, stats))),
+        rate_limit.map(|limit| ("Rate limit", rates(limit, stats))),
+        subscription.fairness.as_ref().map(|fairness| ("Fairness", groups(fairness, stats))),
+    ];
+    html! { @if shown.iter().any(Option::is_some) {
+        h2 #flow { "Flow control" } section.card { (facts(shown.into_iter().flatten())) }
+    } }
+}
+
+fn conditions(filter: &Filter, stats: &SubscriptionStats) -> Markup {
+    html! {
+        span.strong { (counted(stats.filtered, "message")) " filtered out." } " It takes those with "
+        @if let Some(prefix) = &filter.key_prefix {
+            "a key that starts with " code { (text::users(exact::spell(prefix.as_str()))) }
+        }
+        @for (index, (name, value)) in filter.headers.iter().enumerate() {
+            @if index > 0 || filter.key_prefix.is_some() { " and " }
+            "the header " code { (text::users(exact::spell_header(name, value))) }
+        }
+    }
+}
+
+fn rates(RateLimit { per_key, total }: RateLimit, stats: &SubscriptionStats) -> Markup {
+    html! {
+        span.strong { (counted(stats.lanes.throttled, "lane")) " throttled." } " It allows "
+        @if let Some(rate) = per_key { (rate) " for each key" }
+        @if let Some(rate) = total { @if per_key.is_some() { " and " } (rate) " in total" }
+    }
+}
+
+fn groups(Fairness { separator, max_in_flight }: &Fairness, stats: &SubscriptionStats) -> Markup {
+    html! {
+        span.strong {
+            (counted(stats.groups, "group"))
+            @if max_in_flight.is_some() { ", " (number(stats.groups_at_limit)) " at the limit" } "."
+        }
+        " A group is the part of a key before " code { (text::users(exact::spell(separator))) }
+        @if let Some(most) = *max_in_flight { " and may have " (number(most.into())) " in flight" }
+    }
+}
