@@ -11,7 +11,7 @@ fn diagnosis(subscription: &Subscription) -> Value {
 
 /// The key of the finding with this cause, which must be there.
 #[track_caller]
-fn finding(subscription: &Subscription, cause: &str) -> Value {
+pub fn finding(subscription: &Subscription, cause: &str) -> Value {
     let diagnosis = diagnosis(subscription);
     let found = diagnosis["findings"].as_array().unwrap().iter().find(|finding| finding["cause"] == cause);
     found.unwrap_or_else(|| panic!("no {cause} in {diagnosis}"))["key"].clone()

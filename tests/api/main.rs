@@ -13,6 +13,7 @@ mod dead_letters;
 mod deduplication;
 mod delivery;
 mod diagnosis;
+mod flow;
 mod leases;
 mod limits;
 mod mongodb;

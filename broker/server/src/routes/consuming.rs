@@ -22,7 +22,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(stats))
 }
 
-/// Lease messages, at most one of each key
+/// Lease messages from the front of their lanes
 #[utoipa::path(
     post,
     path = "/v1/subscriptions/{subscription}/receive",
