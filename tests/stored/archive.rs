@@ -19,7 +19,7 @@ pub struct Archive {
 }
 
 impl Archive {
-    /// `kind` is `embedded` or `mongodb`.
+    /// `kind` is `embedded` or `mongodb`, with `-flow` after it for the database that uses flow control.
     pub fn current(kind: &str) -> Self {
         Self::within(&Path::new(DIRECTORY).join(env!("CARGO_PKG_VERSION")), kind)
     }

@@ -8,13 +8,13 @@ use keylane_tests::{
 };
 use serde_json::{Value, json};
 
-const CENTURY: &str = "36500d";
+pub const CENTURY: &str = "36500d";
 /// Large enough to be kept in a chunk.
 const LARGE_BYTES: usize = 300_000;
 /// Ample for a few calls, or for two snapshots, whose end no call shows. Tests of the result show if it was not.
 const HEAD_START: u64 = 20 * clock::SECOND;
 
-fn settings(retention: &str) -> Value {
+pub fn settings(retention: &str) -> Value {
     json!({"retention": retention, "dedup_window": CENTURY})
 }
 
@@ -28,9 +28,17 @@ pub fn fill(deployment: &Deployment) -> Value {
 
     let old = orders.send(once("old")).expect(201);
     let published_at = clock::millis(&billing.dead_letter_next("it outlives the log")["published_at"]);
+    let [before, after] = around_snapshots(&orders, published_at, |era| work(&orders, &billing, era));
+    let due = clock::now() + HEAD_START;
+    let soon = orders.send(json!({"key": "soon", "payload": 0, "deliver_at": clock::spelled(due)})).expect(201);
+    json!({"api_key": project.api_key, "old": old, "before": before, "after": after, "soon": soon, "due": due})
+}
+
+/// Does `work` before two snapshots and after them. `published_at` is that of the only message so far, which expires.
+pub fn around_snapshots(orders: &Stream, published_at: u64, work: impl Fn(&str) -> Value) -> [Value; 2] {
     clock::wait_until_past(published_at + HEAD_START);
     orders.configure(settings(CENTURY));
-    let before = work(&orders, &billing, "before");
+    let before = work("before");
 
     // Snapshots are written when retention has dropped something.
     orders.configure(settings(&format!("{}ms", clock::now() - published_at)));
@@ -38,11 +46,7 @@ pub fn fill(deployment: &Deployment) -> Value {
     orders.configure(settings(CENTURY));
     assert_eq!(orders.stats()["first_offset"], 1, "this machine is too slow just now");
     clock::wait_until_past(clock::now() + HEAD_START);
-
-    let after = work(&orders, &billing, "after");
-    let due = clock::now() + HEAD_START;
-    let soon = orders.send(json!({"key": "soon", "payload": 0, "deliver_at": clock::spelled(due)})).expect(201);
-    json!({"api_key": project.api_key, "old": old, "before": before, "after": after, "soon": soon, "due": due})
+    [before, work("after")]
 }
 
 fn once(key: &str) -> Value {

@@ -6,9 +6,11 @@
 mod archive;
 mod contents;
 mod damage;
+mod flow;
 
 use keylane_tests::{Deployment, Process, Store, setting};
 use redb::TableDefinition;
+use serde_json::Value;
 
 use crate::archive::Archive;
 
@@ -27,6 +29,31 @@ fn the_embedded_store_of_each_release_opens_and_drains() {
 fn the_mongodb_database_of_each_release_opens_and_drains() {
     for archive in Archive::all("mongodb") {
         contents::drain(&Deployment::on(archive.dump().load(), &[]), &archive.notes());
+    }
+}
+
+#[test]
+fn the_embedded_store_with_flow_control_opens_and_drains() {
+    for archive in Archive::all("embedded-flow") {
+        flow::drain(&Deployment::on(archive.unpack(), &[]), &archive.notes());
+    }
+}
+
+#[test]
+fn the_mongodb_database_with_flow_control_opens_and_drains() {
+    for archive in Archive::all("mongodb-flow") {
+        flow::drain(&Deployment::on(archive.dump().load(), &[]), &archive.notes());
+    }
+}
+
+#[test]
+fn only_the_database_with_flow_control_has_rows_of_format_2() {
+    for (kind, newest) in [("mongodb", 1), ("mongodb-flow", 2)] {
+        let mut dump = Archive::current(kind).dump();
+        for table in ["journal", "snapshots"] {
+            let formats = dump.collection(table).iter().map(|row| row.get_binary_generic("v").unwrap()[0]);
+            assert_eq!(formats.max(), Some(newest), "the {table} of {kind}");
+        }
     }
 }
 
@@ -72,11 +99,21 @@ fn assert_too_new(mut command: std::process::Command) {
 #[test]
 #[ignore = "it writes the committed files"]
 fn write_the_databases_of_this_release() {
+    write("", contents::fill);
+}
+
+#[test]
+#[ignore = "it writes the committed files"]
+fn write_the_databases_with_flow_control() {
+    write("-flow", flow::fill);
+}
+
+fn write(suffix: &str, fill: fn(&Deployment) -> Value) {
     for (kind, store) in [("embedded", Store::embedded()), ("mongodb", empty_mongodb())] {
         let mut deployment = Deployment::on(store, &[]);
-        let notes = contents::fill(&deployment);
+        let notes = fill(&deployment);
         deployment.broker.process.terminate();
         assert!(deployment.broker.process.wait().success());
-        Archive::current(kind).save(&deployment.store, &notes);
+        Archive::current(&format!("{kind}{suffix}")).save(&deployment.store, &notes);
     }
 }
