@@ -192,6 +192,25 @@ fn upheaval() -> impl Strategy<Value = Command> {
     ]
 }
 
+/// A skip or a seek between the lease of a batch and its ack, which chance alone seldom brings about.
+fn interrupted_batch() -> impl Strategy<Value = Vec<Command>> {
+    let seek = (keys(), 0..5usize, any::<bool>()).prop_map(|(keys, back, skip_earlier)| Command::Seek {
+        keys,
+        to: Point::OffsetOf(back),
+        skip_earlier,
+    });
+    let interruption = prop_oneof![(0..4usize).prop_map(Command::Skip), seek];
+    (select(&KEYS[..]), interruption, 0..8usize, 0..3usize).prop_map(|(key, interruption, times, acked)| {
+        vec![
+            Command::Publish(vec![(key, true); 3]),
+            Command::Receive { max_messages: 12, max_per_key: 6, lease: Duration::from_secs(2) },
+            interruption,
+            Command::Work { times, most: 2 },
+            Command::Settle(vec![acked], Verdict::Ack),
+        ]
+    })
+}
+
 /// Without flow control.
 pub fn plain_commands(most: usize) -> impl Strategy<Value = Vec<Command>> {
     let any = prop_oneof![15 => traffic(1), 3 => operation(), 2 => upheaval()];
@@ -203,7 +222,8 @@ pub fn flow_commands(most: usize) -> impl Strategy<Value = Vec<Command>> {
     let change = prop_oneof![filter(), throttle(), group()];
     let any = prop_oneof![15 => traffic(4), 3 => operation(), 2 => upheaval(), 1 => change];
     let first = (limit(), tune(), filter(), throttle(), group()).prop_map(<[Command; 5]>::from);
-    (first, vec(any, 0..most)).prop_map(|(first, rest)| [first.into(), rest].concat())
+    let runs = prop_oneof![20 => any.prop_map(|command| vec![command]), 1 => interrupted_batch()];
+    (first, vec(runs, 0..most)).prop_map(|(first, rest)| [first.into(), rest.concat()].concat())
 }
 
 pub fn commands(most: usize) -> impl Strategy<Value = Vec<Command>> {

@@ -27,7 +27,7 @@ proptest! {
     }
 
     #[test]
-    fn any_history_under_flow_control_delivers_and_counts_as_the_model_does(commands in flow_commands(250)) {
+    fn any_history_under_flow_control_delivers_and_counts_as_the_model_does(commands in flow_commands(200)) {
         History::of(commands);
     }
 }
