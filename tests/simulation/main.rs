@@ -4,8 +4,10 @@
 
 mod caller;
 mod cluster;
+mod consumer;
 mod dice;
 mod faults;
+mod flow_control;
 mod operations;
 mod run;
 mod store;

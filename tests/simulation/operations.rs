@@ -1,10 +1,10 @@
 //! A redrive or a seek under faults, on a subscription that has drained. It must bring back exactly what it names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keylane_engine::Operated;
-use keylane_model::{Name, wire::Ack};
-use keylane_tests::history::Message;
+use keylane_model::{Filter, Name, wire::Ack};
+use keylane_tests::history::{History, Message, passes};
 use serde_json::json;
 
 use crate::caller::{Caller, request};
@@ -34,12 +34,22 @@ impl Operation {
         }
     }
 
-    pub fn names<'a>(&self, log: &'a [Message], dlq: &'a [Message]) -> Vec<&'a Message> {
+    /// A seek goes by the filter that is in force, and a redrive by none.
+    pub fn names<'a>(
+        &self,
+        log: &'a [Message],
+        dlq: &'a [Message],
+        filter: &Filter,
+        history: &History,
+    ) -> Vec<&'a Message> {
         match self {
             Self::Redrive => dlq.iter().collect(),
             Self::Seek { offset, key } => {
                 let selected = |message: &&Message| key.as_ref().is_none_or(|key| *key == message.key);
-                log.iter().filter(|message| message.offset >= *offset).filter(selected).collect()
+                let passing = history.publishes.iter().filter(|sent| passes(filter, &sent.key, &sent.headers));
+                let passing: BTreeSet<_> = passing.map(|sent| sent.payload).collect();
+                let replayed = log.iter().filter(|message| message.offset >= *offset).filter(selected);
+                replayed.filter(|message| passing.contains(&message.payload)).collect()
             }
         }
     }
@@ -55,10 +65,16 @@ pub fn by_key<'a>(messages: impl IntoIterator<Item = (&'a str, u64)>) -> BTreeMa
 }
 
 /// Receives and acks until the backlog is empty, and answers the key and offset of each delivery.
-pub async fn drain(caller: &Caller, subscription: &Name) -> Vec<(String, u64)> {
+pub async fn drain(caller: &Caller, subscription: &Name, max_per_key: Option<u32>) -> Vec<(String, u64)> {
     let mut seen = Vec::new();
     while caller.insist(async |session| session.stats(subscription).await).await.backlog > 0 {
-        let receive = json!({"max_messages": 100, "wait": "1s", "lease": "1m", "request_id": caller.request_id()});
+        let receive = json!({
+            "max_messages": 100,
+            "max_per_key": max_per_key,
+            "wait": "1s",
+            "lease": "1m",
+            "request_id": caller.request_id(),
+        });
         let messages =
             caller.insist(async |session| session.receive(subscription, request(&receive)).await).await.messages;
         seen.extend(messages.iter().map(|message| (message.key.to_string(), message.offset)));

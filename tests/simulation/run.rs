@@ -9,8 +9,11 @@ use std::{
     time::Duration,
 };
 
-use keylane_model::{Name, wire::PageLimit};
-use keylane_tests::history::{Conditions, Ending, Remains};
+use keylane_model::{
+    Name, SubscriptionSettings,
+    wire::{PageLimit, SubscriptionStats},
+};
+use keylane_tests::history::{Conditions, Ending, FlowControl, Remains};
 use serde_json::json;
 use tokio::{
     task::JoinSet,
@@ -20,10 +23,12 @@ use tokio::{
 use crate::{
     caller::{Caller, PROJECT, name, request},
     cluster::{ADMIN_TOKEN, Cluster},
+    consumer::consume,
     dice::Dice,
     faults::{Fault, TRUSTED_SKEW_MILLIS, inflict},
+    flow_control::{self, Features, change_until, key},
     operations::{Operation, by_key, drain},
-    workload::{Habits, consume, message, publish_until},
+    workload::{Habits, message, publish_until},
 };
 
 /// Longer than any write that is still on its way.
@@ -44,6 +49,8 @@ struct Plan {
     faults: Vec<Fault>,
     millis: u64,
     subscriptions: Vec<Name>,
+    /// By subscription.
+    lease_millis: Vec<u64>,
     habits: Habits,
     conditions: Conditions,
 }
@@ -53,23 +60,32 @@ impl Plan {
     fn roll(dice: &Dice) -> Self {
         let mut faults: Vec<_> = Fault::ALL.into_iter().filter(|_| dice.percent(40)).collect();
         faults.push(*dice.pick(&[Fault::Crash, Fault::Freeze, Fault::Flaky]));
+        let subscriptions: Vec<_> = ["billing", "audit"].map(name)[..dice.roll(1..=2) as usize].into();
+        let lease_millis: Vec<_> = subscriptions.iter().map(|_| *dice.pick(&[300, 1000, 4000])).collect();
         Self {
             millis: dice.roll(4000..=16_000),
-            subscriptions: ["billing", "audit"].map(name)[..dice.roll(1..=2) as usize].into(),
             habits: Habits {
                 keys: *dice.pick(&[1, 3, 8]),
                 idempotent: *dice.pick(&[0, 40, 100]),
                 scheduled: *dice.pick(&[0, 0, 25]),
                 large: if dice.percent(3) { 4 } else { 0 },
                 failing: *dice.pick(&[0, 10, 30]),
+                features: Features::roll(dice),
             },
             conditions: Conditions {
                 skew_millis: if faults.contains(&Fault::SmallSkew) { TRUSTED_SKEW_MILLIS } else { 0 },
                 retention_millis: dice.percent(50).then(|| dice.roll(1000..=5000)),
                 limited_attempts: dice.percent(25),
+                shortest_lease_millis: lease_millis.iter().copied().min().unwrap_or_default(),
             },
             faults,
+            subscriptions,
+            lease_millis,
         }
+    }
+
+    fn time_to_drain(&self) -> Duration {
+        TIME_TO_DRAIN * if self.habits.features.slows_draining() { 3 } else { 1 }
     }
 }
 
@@ -78,11 +94,16 @@ pub async fn run(seed: u64, narrate: bool) -> Report {
     let (plan, cluster) = (Plan::roll(&dice), Cluster::start(dice.clone(), dice.roll(1..=3), narrate));
     cluster.say(format_args!("{plan:?}"));
     let (caller, mut report) = (Caller::new(cluster.clone(), name("orders")), Report::default());
-    declare(&caller, &plan).await;
+    let declared = declare(&caller, &plan).await;
 
     let (goes_on, mut publishers, mut consumers) = (Arc::new(AtomicBool::new(true)), JoinSet::new(), JoinSet::new());
     for _ in 0..dice.roll(1..=3) {
         publishers.spawn(publish_until(caller.clone(), plan.habits, cluster.now() + plan.millis));
+    }
+    let Habits { features, keys, .. } = plan.habits;
+    for subscription in declared.into_iter().filter(|_| features.changing) {
+        let roll = move |dice: &Dice| features.flow_control(dice, keys);
+        publishers.spawn(change_until(caller.clone(), subscription, roll, cluster.now() + plan.millis));
     }
     for subscription in plan.subscriptions.iter().flat_map(|name| [name; 2]) {
         let goes_on = goes_on.clone();
@@ -91,7 +112,7 @@ pub async fn run(seed: u64, narrate: bool) -> Report {
     report.faults = inflict(&cluster, &plan.faults, plan.millis).await;
     tokio::join!(publishers.join_all(), sleep(LATE_WRITES));
     // If it does not drain, the checker says what is left.
-    let _ = timeout(TIME_TO_DRAIN, drained(&caller, &plan)).await;
+    let _ = timeout(plan.time_to_drain(), drained(&caller, &plan)).await;
     goes_on.store(false, Relaxed);
     consumers.join_all().await;
 
@@ -107,7 +128,7 @@ pub async fn run(seed: u64, narrate: bool) -> Report {
     Report { digest: hasher.finish(), ..report }
 }
 
-async fn declare(caller: &Caller, plan: &Plan) {
+async fn declare(caller: &Caller, plan: &Plan) -> Vec<(Name, SubscriptionSettings, FlowControl)> {
     let (dice, broker) = (&caller.cluster.dice, caller.cluster.brokers()[0].broker().expect("a live broker"));
     while broker.readiness().is_err() {
         sleep(Duration::from_millis(10)).await;
@@ -121,16 +142,20 @@ async fn declare(caller: &Caller, plan: &Plan) {
         .expect("a project");
     let stream = json!({"retention": format!("{}ms", plan.conditions.retention_millis.unwrap_or(3_600_000))});
     caller.insist(async |session| session.put_stream(&caller.stream, request(&stream)).await).await;
-    for subscription in &plan.subscriptions {
+    let mut declared = Vec::new();
+    for (subscription, lease_millis) in plan.subscriptions.iter().zip(&plan.lease_millis) {
         let max_attempts = if plan.conditions.limited_attempts { json!(2) } else { json!("unlimited") };
         let settings = json!({
             "stream": caller.stream,
-            "lease": dice.pick(&["300ms", "1s", "4s"]),
+            "lease": format!("{lease_millis}ms"),
             "max_in_flight": dice.pick(&[2, 500]),
             "retry": {"max_attempts": max_attempts, "initial_backoff": dice.pick(&["0s", "200ms"]), "max_backoff": "1s"},
         });
-        caller.insist(async |session| session.put_subscription(subscription, request(&settings)).await).await;
+        let (settings, flow_control) = (request(&settings), plan.habits.features.flow_control(dice, plan.habits.keys));
+        flow_control::put(caller, subscription, &settings, flow_control.clone()).await;
+        declared.push((subscription.clone(), settings, flow_control));
     }
+    declared
 }
 
 async fn drained(caller: &Caller, plan: &Plan) {
@@ -161,11 +186,9 @@ async fn ending(caller: &Caller, plan: &Plan) -> Ending {
         let stats = caller.insist(async |session| session.stats(name).await).await;
         let dlq =
             dlq.iter().map(|found| message(found.id, found.offset, &found.key, &found.payload, found.published_at));
-        let (backlog, in_flight, dead_letters, expired) =
-            (stats.backlog, stats.in_flight, stats.dead_letters, stats.expired);
-        ending
-            .subscriptions
-            .insert(name.to_string(), Remains { dlq: dlq.collect(), backlog, in_flight, dead_letters, expired });
+        let SubscriptionStats { backlog, in_flight, dead_letters, expired, filtered, groups, .. } = stats;
+        let remains = Remains { dlq: dlq.collect(), backlog, in_flight, dead_letters, expired, filtered, groups };
+        ending.subscriptions.insert(name.to_string(), remains);
     }
     ending
 }
@@ -175,12 +198,14 @@ async fn operate(caller: &Caller, plan: &Plan, ending: &Ending, report: &mut Rep
     let operation = if plan.conditions.retention_millis.is_some() || dice.percent(30) {
         Operation::Redrive
     } else {
-        Operation::Seek { offset: dice.roll(0..=ending.next_offset), key: dice.percent(40).then(|| "key-1".into()) }
+        Operation::Seek { offset: dice.roll(0..=ending.next_offset), key: dice.percent(40).then(|| key(1).to_string()) }
     };
     // What comes back must neither expire nor die again before it is counted.
     let patient = json!({"stream": caller.stream, "retry": {"max_attempts": "unlimited", "initial_backoff": "0s"}});
     caller.insist(async |session| session.put_stream(&caller.stream, Default::default()).await).await;
-    caller.insist(async |session| session.put_subscription(subscription, request(&patient)).await).await;
+    let flow_control = plan.habits.features.flow_control(dice, plan.habits.keys);
+    let filter = flow_control.filter.clone().unwrap_or_default();
+    flow_control::put(caller, subscription, &request(&patient), flow_control).await;
 
     let late_start = async {
         dice.wait(0..=20).await;
@@ -188,11 +213,18 @@ async fn operate(caller: &Caller, plan: &Plan, ending: &Ending, report: &mut Rep
     };
     let (count, faults) = tokio::join!(operation.carry_out(caller, subscription), late_start);
     report.faults += faults;
-    let named = operation.names(&ending.log, &ending.subscriptions[subscription.as_str()].dlq);
-    let seen = timeout(TIME_TO_DRAIN, drain(caller, subscription)).await.unwrap_or_default();
+    let dlq = &ending.subscriptions[subscription.as_str()].dlq;
+    let named = operation.names(&ending.log, dlq, &filter, &caller.history.lock());
+    let max_per_key = plan.habits.features.receive(dice).max_per_key;
+    let seen = timeout(plan.time_to_drain(), drain(caller, subscription, max_per_key)).await.unwrap_or_default();
     let expected = by_key(named.iter().map(|message| (message.key.as_str(), message.offset)));
     let seen = by_key(seen.iter().map(|(key, offset)| (key.as_str(), *offset)));
     if count != named.len() as u64 || seen != expected {
         report.violations.push(format!("an operation counted {count} and brought back {seen:?}, not {expected:?}"));
+    }
+    let staying = dlq.iter().filter(|letter| !named.contains(letter)).count() as u64;
+    let left = caller.insist(async |session| session.stats(subscription).await).await.dead_letters;
+    if left != staying {
+        report.violations.push(format!("an operation left {left} dead letters, not {staying}"));
     }
 }

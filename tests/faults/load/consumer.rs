@@ -16,7 +16,9 @@ use crate::rig::BROKERS;
 /// How long it holds its leases, so that faults find some in flight.
 const WORK: Duration = Duration::from_millis(150);
 /// It ends at about the time of the ack, so the two race.
-const SHORT_LEASE: &str = "300ms";
+pub const SHORT_LEASE_MILLIS: u64 = 300;
+/// For the consumers at every other broker. The rest take one message a lease.
+const MAX_PER_KEY: u32 = 3;
 
 pub struct Consumer<'a> {
     pub callers: &'a Callers,
@@ -31,18 +33,22 @@ impl Consumer<'_> {
     /// Receives once, acking `done` in the same call. Answers the messages that it leaves for the next round to ack.
     pub fn round(&self, done: &[Value]) -> Vec<Value> {
         let hasty = self.manners == Manners::Rough && random_bool(0.2);
-        let received = self.receive(done, hasty.then_some(SHORT_LEASE));
+        let received = self.receive(done, hasty.then(|| format!("{SHORT_LEASE_MILLIS}ms")));
         thread::sleep(WORK);
-        let (mut acks, mut nacks, mut dead) = (Vec::new(), Vec::new(), Vec::new());
-        for message in received {
+        let [mut acks, mut prefixes, mut nacks, mut dead]: [Vec<Value>; 4] = Default::default();
+        for lease in received.chunk_by(|a, b| a["fence"] == b["fence"]) {
+            let (before, from_there) = lease.split_at(random_range(0..lease.len()));
             match random_range(0..100) {
-                _ if self.manners == Manners::Prompt => acks.push(message),
-                0..3 => dead.push(message),
-                3..10 => nacks.push(message),
-                10..30 if hasty => {} // Its lease runs out.
-                _ => acks.push(message),
+                _ if self.manners == Manners::Prompt => acks.extend_from_slice(lease),
+                roll @ 0..10 => {
+                    prefixes.extend(before.last().cloned());
+                    if roll < 3 { &mut dead } else { &mut nacks }.push(from_there[0].clone());
+                }
+                10..30 if hasty => prefixes.extend(before.last().cloned()), // Its lease runs out.
+                _ => acks.extend(lease.last().cloned()),
             }
         }
+        self.settle("ack", json!({}), &prefixes, Action::Ack);
         self.settle("nack", json!({"error": "failed"}), &nacks, Action::Nack);
         self.settle("nack", json!({"action": "dead_letter"}), &dead, Action::DeadLetter);
         if random_bool(0.5) {
@@ -51,10 +57,17 @@ impl Consumer<'_> {
         acks
     }
 
-    fn receive(&self, done: &[Value], lease: Option<&str>) -> Vec<Value> {
+    fn receive(&self, done: &[Value], lease: Option<String>) -> Vec<Value> {
         let request_id = random_bool(0.8).then(|| random::<u64>().to_string());
-        let ack = column(done, "receipt");
-        let body = json!({"max_messages": 20, "wait": "2s", "lease": lease, "ack": ack, "request_id": request_id});
+        let max_per_key = if self.home.is_multiple_of(2) { MAX_PER_KEY } else { 1 };
+        let body = json!({
+            "max_messages": 20,
+            "max_per_key": max_per_key,
+            "wait": "2s",
+            "lease": lease,
+            "ack": column(done, "receipt"),
+            "request_id": request_id,
+        });
         let Some((span, mut reply)) = self.call("receive", &body, "acks", done, Action::Ack) else { return Vec::new() };
         let messages: Vec<Value> = serde_json::from_value(reply["messages"].take()).expect("a list of messages");
         let seen_at = clock::now();
@@ -66,6 +79,7 @@ impl Consumer<'_> {
             attempt: number(&leased["attempt"]) as u32,
             fence: number(&leased["fence"]),
             lease_expires_at: clock::millis(&leased["lease_expires_at"]),
+            max_per_key,
         }));
         messages
     }
@@ -98,7 +112,8 @@ impl Consumer<'_> {
                     Outcome::Refused => return None,
                 };
                 let (subscription, key) = (self.subscription.into(), text(&leased["key"]).into());
-                Some(Settle { span, seen_at, subscription, key, fence: number(&leased["fence"]), action, outcome })
+                let (fence, offset) = (number(&leased["fence"]), number(&leased["offset"]));
+                Some(Settle { span, seen_at, subscription, key, fence, offset, action, outcome })
             };
             self.flow.history.lock().unwrap().settles.extend(messages.iter().enumerate().filter_map(record));
             if let Outcome::Answered(reply) = outcome {

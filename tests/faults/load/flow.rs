@@ -9,7 +9,7 @@ use keylane_tests::{
 };
 use serde_json::{Value, json};
 
-use super::{Callers, Manners};
+use super::{Callers, Manners, consumer::SHORT_LEASE_MILLIS};
 use crate::rig::BROKERS;
 
 /// Short enough that messages expire during an outage, and that the journal is trimmed under frozen owners.
@@ -40,7 +40,8 @@ impl Flow {
         for subscription in &subscriptions {
             callers.insist(0, "PUT", &format!("/v1/subscriptions/{subscription}"), &settings);
         }
-        let conditions = Conditions { retention_millis, ..Conditions::default() };
+        let conditions =
+            Conditions { retention_millis, shortest_lease_millis: SHORT_LEASE_MILLIS, ..Conditions::default() };
         Self { name, subscriptions, history: Mutex::default(), next_payload: AtomicU64::new(0), conditions }
     }
 
@@ -92,6 +93,8 @@ fn remains(callers: &Callers, subscription: &str) -> Remains {
         in_flight: number(&stats["in_flight"]),
         dead_letters: number(&stats["dead_letters"]),
         expired: number(&stats["expired"]),
+        filtered: number(&stats["filtered"]),
+        groups: number(&stats["groups"]),
     }
 }
 

@@ -64,6 +64,7 @@ pub fn publish(callers: &Callers, flow: &Flow, home: usize) {
             span,
             key: draft.key.clone(),
             payload: draft.payload,
+            headers: Default::default(),
             idempotency_key: draft.idempotency_key.clone(),
             deliver_at: draft.deliver_at,
             outcome: match &outcome {

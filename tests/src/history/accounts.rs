@@ -2,45 +2,53 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    Action, Conditions, Ending, Findings, Remains, Rule,
-    lanes::{Lease, Leases},
-};
+use super::{Action, Conditions, Ending, Findings, Remains, Rule, filters::Fate, leases::Lease};
 
-pub(super) fn check(leases: &Leases, ending: &Ending, conditions: Conditions, findings: &mut Findings) {
-    for (name, remains) in &ending.subscriptions {
-        let own = leases.iter().filter(|((subscription, _), _)| subscription == name);
-        let leases: Vec<_> = own.flat_map(|(_, lane)| lane).collect();
-        let offsets = |wanted: &dyn Fn(&Lease) -> bool| -> BTreeSet<u64> {
-            leases.iter().filter(|lease| wanted(lease)).map(|lease| lease.delivery.message.offset).collect()
-        };
-        // Settling a message that expired during its lease answers `ok` and changes nothing.
-        let surely = |action| {
-            offsets(&|lease| {
-                let proof = lease.proof_of(action);
-                proof.is_some_and(|proof| !conditions.may_have_expired(&lease.delivery.message, proof.seen_at))
-            })
-        };
-        let account = Account {
-            name,
-            remains,
-            dead: remains.dlq.iter().map(|message| message.offset).collect(),
-            possibly_acked: offsets(&|lease| lease.possibly(Action::Ack)),
-            possibly_dead: offsets(&|lease| lease.possibly(Action::DeadLetter)),
-            surely_acked: surely(Action::Ack),
-            surely_dead: surely(Action::DeadLetter),
-        };
-        account.dead_letters(conditions, findings);
-        account.drained(ending, findings);
-        account.expired(ending, findings);
-    }
+/// Takes the leases of one subscription, and what its filter made of each offset.
+pub(super) fn check(
+    name: &str,
+    leases: &[&Lease],
+    fates: &[Fate],
+    ending: &Ending,
+    conditions: Conditions,
+    findings: &mut Findings,
+) {
+    let remains = &ending.subscriptions[name];
+    let offsets = |wanted: &dyn Fn(&Lease, usize) -> bool| -> BTreeSet<u64> {
+        let places = leases.iter().flat_map(|&lease| (0..lease.members.len()).map(move |place| (lease, place)));
+        let places = places.filter(|&(lease, place)| wanted(lease, place));
+        places.map(|(lease, place)| lease.members[place].message.offset).collect()
+    };
+    // Settling a message that expired during its lease answers `ok` and changes nothing.
+    let surely = |action| {
+        offsets(&|lease, place| {
+            let proof = lease.proof_of(action, place, conditions);
+            proof.is_some_and(|proof| !conditions.may_have_expired(&lease.members[place].message, proof.seen_at))
+        })
+    };
+    let account = Account {
+        name,
+        remains,
+        fates,
+        dead: remains.dlq.iter().map(|message| message.offset).collect(),
+        delivered: offsets(&|_, _| true),
+        possibly_acked: offsets(&|lease, place| lease.possibly(Action::Ack, place)),
+        possibly_dead: offsets(&|lease, place| lease.possibly(Action::DeadLetter, place)),
+        surely_acked: surely(Action::Ack),
+        surely_dead: surely(Action::DeadLetter),
+    };
+    account.dead_letters(conditions, findings);
+    account.drained(ending, findings);
+    account.left_over(ending, findings);
 }
 
 /// Sets of offsets.
 struct Account<'a> {
     name: &'a str,
     remains: &'a Remains,
+    fates: &'a [Fate],
     dead: BTreeSet<u64>,
+    delivered: BTreeSet<u64>,
     possibly_acked: BTreeSet<u64>,
     possibly_dead: BTreeSet<u64>,
     surely_acked: BTreeSet<u64>,
@@ -70,26 +78,43 @@ impl Account<'_> {
     }
 
     fn drained(&self, ending: &Ending, findings: &mut Findings) {
-        let (name, Remains { backlog, in_flight, .. }) = (self.name, self.remains);
-        findings.require((*backlog, *in_flight) == (0, 0), Rule::Drained, || {
-            format!("{name} ends with a backlog of {backlog}, {in_flight} of it in flight")
+        let (name, Remains { backlog, in_flight, groups, .. }) = (self.name, self.remains);
+        findings.require((*backlog, *in_flight, *groups) == (0, 0, 0), Rule::Drained, || {
+            format!("{name} ends with a backlog of {backlog}, {in_flight} of it in flight, in {groups} groups")
         });
         for message in &ending.log {
             let settled = self.possibly_acked.contains(&message.offset) || self.dead.contains(&message.offset);
-            findings.require(settled, Rule::Drained, || format!("{name} never settled {message:?}"));
+            findings.require(settled || self.possibly_filtered(message.offset), Rule::Drained, || {
+                format!("{name} never settled {message:?}")
+            });
         }
     }
 
-    /// The two bounds differ only by acks with no reply, or with a reply after the message's retention.
-    fn expired(&self, ending: &Ending, findings: &mut Findings) {
+    /// What was not settled was filtered or has expired. The bounds differ only by acks with no reply, or with a
+    /// reply after the message's retention, and by messages that left the log with their fate in doubt.
+    fn left_over(&self, ending: &Ending, findings: &mut Findings) {
+        let (name, Remains { filtered, expired, .. }) = (self.name, self.remains);
         let oldest = ending.oldest_offset();
-        let unsettled = |acked: &BTreeSet<u64>| {
-            (0..oldest).filter(|offset| !acked.contains(offset) && !self.dead.contains(offset)).count() as u64
-        };
-        let (least, most, counted) =
-            (unsettled(&self.possibly_acked), unsettled(&self.surely_acked), self.remains.expired);
-        findings.require((least..=most).contains(&counted), Rule::ExactCounts, || {
-            format!("{} counts {counted} expired, but {least} to {most} left the log unsettled", self.name)
+        let gone = |wanted: &dyn Fn(u64) -> bool| (0..oldest).filter(|offset| wanted(*offset)).count() as u64;
+        // These cannot have expired.
+        let in_log = (oldest..ending.next_offset).filter(|offset| self.possibly_filtered(*offset)).count() as u64;
+
+        let least = in_log + gone(&|offset| self.fates[offset as usize] == Fate::LeftOut);
+        let most = in_log + gone(&|offset| self.possibly_filtered(offset));
+        findings.require((least..=most).contains(filtered), Rule::ExactCounts, || {
+            format!("{name} counts {filtered} filtered, but {least} to {most} did not pass")
         });
+
+        let unsettled =
+            |acked: &BTreeSet<u64>| in_log + gone(&|offset| !acked.contains(&offset) && !self.dead.contains(&offset));
+        let (least, most) = (unsettled(&self.possibly_acked), unsettled(&self.surely_acked));
+        findings.require((least..=most).contains(&(expired + filtered)), Rule::ExactCounts, || {
+            format!("{name} counts {expired} expired and {filtered} filtered, but {least} to {most} went unsettled")
+        });
+    }
+
+    fn possibly_filtered(&self, offset: u64) -> bool {
+        let has_entered = self.delivered.contains(&offset) || self.dead.contains(&offset);
+        !has_entered && self.fates.get(offset as usize).is_some_and(|fate| *fate != Fate::Taken)
     }
 }

@@ -1,100 +1,79 @@
-//! The rules for the leases of one lane: their order, and that they never overlap.
+//! The rules for the leases of one lane: their order, that they never overlap, and who pays for a failure.
 
-use std::collections::BTreeMap;
-
-use super::{Action, Conditions, Delivery, Findings, History, Rule, Settle, Settled};
-
-/// By subscription and key, in the order of their fences.
-pub(super) type Leases<'a> = BTreeMap<(&'a str, &'a str), Vec<Lease<'a>>>;
-
-pub(super) struct Lease<'a> {
-    pub delivery: &'a Delivery,
-    settles: Vec<&'a Settle>,
-}
-
-impl Lease<'_> {
-    /// The tries that may have taken effect.
-    fn effective(&self) -> impl Iterator<Item = &Settle> {
-        self.settles.iter().copied().filter(|settle| settle.outcome != Settled::LeaseLost)
-    }
-
-    pub fn possibly(&self, action: Action) -> bool {
-        self.effective().any(|settle| settle.action == action)
-    }
-
-    /// The first reply that proves this action. A settled receipt answers `ok` to any action, so a mix proves none.
-    pub fn proof_of(&self, action: Action) -> Option<&Settle> {
-        let unmixed = self.effective().all(|settle| settle.action == action);
-        self.effective().filter(|settle| unmixed && settle.outcome == Settled::Ok).min_by_key(|settle| settle.span.end)
-    }
-
-    fn possibly_settled_before(&self, tick: u64) -> bool {
-        self.effective().any(|settle| settle.span.start <= tick)
-    }
-
-    fn possibly_ran_out_by(&self, time: u64, conditions: Conditions) -> bool {
-        time + conditions.skew_millis >= self.delivery.lease_expires_at
-    }
-}
-
-pub(super) fn leases(history: &History) -> Leases<'_> {
-    let mut settles: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for settle in &history.settles {
-        settles.entry((settle.subscription.as_str(), settle.key.as_str(), settle.fence)).or_default().push(settle);
-    }
-    let mut leases = Leases::new();
-    for delivery in &history.deliveries {
-        let (subscription, key) = (delivery.subscription.as_str(), delivery.message.key.as_str());
-        let settles = settles.get(&(subscription, key, delivery.fence)).cloned().unwrap_or_default();
-        leases.entry((subscription, key)).or_default().push(Lease { delivery, settles });
-    }
-    for lane in leases.values_mut() {
-        lane.sort_by_key(|lease| (lease.delivery.fence, lease.delivery.span.end));
-    }
-    leases
-}
+use super::{
+    Action, Conditions, Findings, Rule, Settled,
+    leases::{Lease, Leases},
+};
 
 pub(super) fn check(leases: &Leases, conditions: Conditions, findings: &mut Findings) {
     for lane in leases.values() {
-        let mut latest_start = lane[0].delivery;
+        let mut latest_start = lane[0].first();
         for (index, lease) in lane.iter().enumerate() {
-            let delivery = lease.delivery;
+            let delivery = lease.first();
             findings.require(latest_start.span.start <= delivery.span.end, Rule::FencesRise, || {
                 format!("{latest_start:?} has a lower fence than the earlier {delivery:?}")
             });
             latest_start = std::cmp::max_by_key(latest_start, delivery, |delivery| delivery.span.start);
+            batch(lease, findings);
             lasts(lease, conditions, findings);
             if let Some(next) = lane.get(index + 1) {
-                succession(lease, next.delivery, conditions, findings);
+                succession(lease, next, conditions, findings);
+                attempts(lease, next, conditions, findings);
             }
         }
     }
 }
 
+fn batch(lease: &Lease, findings: &mut Findings) {
+    let (members, evidence) = (&lease.members, || format!("{:?}", lease.members));
+    let is_ordered = members.is_sorted_by(|a, b| a.message.offset < b.message.offset);
+    findings.require(is_ordered && members.len() <= lease.first().max_per_key as usize, Rule::BatchIsARun, evidence);
+    findings.require(members[1..].iter().all(|member| member.attempt == 1), Rule::OnlyTheFirstIsCharged, evidence);
+}
+
 fn lasts(lease: &Lease, conditions: Conditions, findings: &mut Findings) {
-    for lost in lease.settles.iter().filter(|settle| settle.outcome == Settled::LeaseLost) {
-        findings.require(lease.possibly_ran_out_by(lost.seen_at, conditions), Rule::LeasesLast, || {
-            format!("{:?} was lost early: {lost:?}", lease.delivery)
+    for (_, lost) in lease.settles.iter().filter(|(_, settle)| settle.outcome == Settled::LeaseLost) {
+        let is_revoked =
+            lost.action == Action::Ack && lease.first().max_per_key > 1 && lease.possibly_failed_before(lost.span.end);
+        findings.require(is_revoked || lease.possibly_ran_out_by(lost.seen_at, conditions), Rule::LeasesLast, || {
+            format!("{:?} was lost early: {lost:?}", lease.first())
         });
     }
 }
 
-fn succession(lease: &Lease, next: &Delivery, conditions: Conditions, findings: &mut Findings) {
-    let last = lease.delivery;
-    let evidence = || format!("{last:?}, settled by {:?}, was followed by {next:?}", lease.settles);
+fn succession(lease: &Lease, next: &Lease, conditions: Conditions, findings: &mut Findings) {
+    let (last, next) = (lease.first(), next.first());
+    let evidence = || format!("{lease:?} was followed by {next:?}");
     findings.require(last.fence < next.fence, Rule::FencesRise, evidence);
-    let over = lease.possibly_settled_before(next.span.end) || lease.possibly_ran_out_by(next.seen_at, conditions);
-    findings.require(over, Rule::OneLiveLease, evidence);
+    findings.require(lease.possibly_over_by(next, conditions), Rule::OneLiveLease, evidence);
+    findings.require(last.message.offset <= next.message.offset, Rule::OrderPerKey, evidence);
 
-    if last.message.offset == next.message.offset {
-        let settled = lease.proof_of(Action::Ack).or(lease.proof_of(Action::DeadLetter)).is_some();
-        findings.require(!settled, Rule::SettledStaysSettled, evidence);
-        findings.require(last.attempt < next.attempt, Rule::AttemptsRise, evidence);
-    } else {
-        let gone = lease.possibly(Action::Ack)
-            || lease.possibly(Action::DeadLetter)
-            || conditions.limited_attempts
-            || conditions.may_have_expired(&last.message, next.seen_at);
-        findings.require(gone && last.message.offset < next.message.offset, Rule::OrderPerKey, evidence);
+    let ways_out = [Action::Ack, Action::DeadLetter];
+    for (place, member) in lease.members.iter().enumerate() {
+        if member.message.offset < next.message.offset {
+            let gone = ways_out.iter().any(|action| lease.possibly(*action, place))
+                || conditions.limited_attempts
+                || conditions.may_have_expired(&member.message, next.seen_at);
+            findings.require(gone, Rule::OrderPerKey, evidence);
+        } else {
+            let settled = ways_out.iter().any(|action| lease.proof_of(*action, place, conditions).is_some());
+            findings.require(!settled, Rule::SettledStaysSettled, evidence);
+        }
     }
+}
+
+fn attempts(lease: &Lease, next: &Lease, conditions: Conditions, findings: &mut Findings) {
+    let (again, evidence) = (next.first(), || format!("{lease:?} was followed by {:?}", next.first()));
+    let place = lease.members.iter().position(|member| member.message.offset == again.message.offset);
+    let attempt_at = |place: usize| lease.members[place].attempt;
+    let least_spent = place.filter(|place| lease.surely_fails_at(*place, conditions)).map_or(0, attempt_at);
+    findings.require(least_spent < again.attempt, Rule::AttemptsRise, evidence);
+
+    // A lease in between that nobody saw costs an attempt only by running out.
+    let Some(unseen) = (next.began_at() - lease.began_at()).checked_div(conditions.shortest_lease_millis) else {
+        return;
+    };
+    let most_spent = place.filter(|place| lease.possibly_first_unacked(*place)).map_or(0, attempt_at);
+    let is_explained = u64::from(again.attempt) <= u64::from(most_spent) + unseen + 1;
+    findings.require(is_explained, Rule::OnlyTheFirstIsCharged, evidence);
 }

@@ -1,15 +1,23 @@
 //! What the callers of one stream saw, held against the guarantees. Plain data and pure functions.
 //!
-//! The checker expects subscriptions that start at the first message and have no filter, one message a lease, a
-//! `dedup_window` and a `dead_letter_retention` that outlast the run, and no extend, release, cancel or operation.
+//! The checker expects subscriptions that start at the first message, a `dedup_window` and a
+//! `dead_letter_retention` that outlast the run, and no extend, release, cancel or operation.
 
 mod accounts;
+mod eras;
+mod filters;
 mod lanes;
+mod leases;
+mod limits;
 mod log;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, fmt};
+
+use keylane_model::{Fairness, Filter, RateLimit, wire::Headers};
+
+pub use self::filters::passes;
 
 /// When a call began and when its caller stopped waiting, as ticks of one counter that all callers share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +43,7 @@ pub struct Publish {
     pub key: String,
     /// A number that no other message of the stream has.
     pub payload: u64,
+    pub headers: Headers,
     pub idempotency_key: Option<String>,
     pub deliver_at: Option<u64>,
     pub outcome: Published,
@@ -53,7 +62,7 @@ pub enum Published {
     Unknown,
 }
 
-/// One lease. The span of a receive that was repeated with its `request_id` starts at the first try.
+/// One leased message. The span of a receive that was repeated with its `request_id` starts at the first try.
 #[derive(Clone, Debug)]
 pub struct Delivery {
     pub span: Span,
@@ -64,9 +73,11 @@ pub struct Delivery {
     pub attempt: u32,
     pub fence: u64,
     pub lease_expires_at: u64,
+    /// What the receive asked for.
+    pub max_per_key: u32,
 }
 
-/// One try to settle the lease that `subscription`, `key` and `fence` name.
+/// One try to settle the lease that `subscription`, `key` and `fence` name, with the receipt for `offset`.
 #[derive(Clone, Debug)]
 pub struct Settle {
     pub span: Span,
@@ -75,6 +86,7 @@ pub struct Settle {
     pub subscription: String,
     pub key: String,
     pub fence: u64,
+    pub offset: u64,
     pub action: Action,
     pub outcome: Settled,
 }
@@ -94,12 +106,29 @@ pub enum Settled {
     Unknown,
 }
 
-/// Callers push to these lists in any order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct FlowControl {
+    pub filter: Option<Filter>,
+    pub rate_limit: Option<RateLimit>,
+    pub fairness: Option<Fairness>,
+}
+
+/// New settings, put until that was answered. The span covers every try, and no other change of the subscription.
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub span: Span,
+    pub subscription: String,
+    pub flow_control: FlowControl,
+}
+
+/// Callers push to these lists in any order, but the messages of one reply in theirs.
 #[derive(Clone, Debug, Default)]
 pub struct History {
     pub publishes: Vec<Publish>,
     pub deliveries: Vec<Delivery>,
     pub settles: Vec<Settle>,
+    /// A subscription has no flow control until its first change.
+    pub changes: Vec<Change>,
 }
 
 /// What the broker shows once the faults have stopped, every scheduled message has fired and consumers are done.
@@ -125,6 +154,8 @@ pub struct Remains {
     pub in_flight: u64,
     pub dead_letters: u64,
     pub expired: u64,
+    pub filtered: u64,
+    pub groups: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -135,6 +166,8 @@ pub struct Conditions {
     pub retention_millis: Option<u64>,
     /// Whether `max_attempts` is a number, so that any message can become a dead letter.
     pub limited_attempts: bool,
+    /// It bounds how many leases can have run out unseen. Zero if it is not known.
+    pub shortest_lease_millis: u64,
 }
 
 impl Conditions {
@@ -158,6 +191,11 @@ pub enum Rule {
     FencesRise,
     AttemptsRise,
     SettledStaysSettled,
+    BatchIsARun,
+    OnlyTheFirstIsCharged,
+    FilteredStaysOut,
+    WithinTheRate,
+    WithinTheGroupCap,
     ExactCounts,
     Drained,
 }
@@ -190,9 +228,14 @@ impl History {
     pub fn check(&self, ending: &Ending, conditions: Conditions) -> Vec<Violation> {
         let mut findings = Findings::default();
         log::check(self, ending, conditions, &mut findings);
-        let leases = lanes::leases(self);
+        let (leases, arrivals) = (leases::of(self), filters::arrivals(self, ending));
         lanes::check(&leases, conditions, &mut findings);
-        accounts::check(&leases, ending, conditions, &mut findings);
+        for (name, remains) in &ending.subscriptions {
+            let (leases, fates) = (leases::within(&leases, name), filters::fates(self, name, &arrivals));
+            filters::check(&leases, &remains.dlq, &arrivals, &fates, &mut findings);
+            limits::check(self, name, &leases, conditions, &mut findings);
+            accounts::check(name, &leases, &fates, ending, conditions, &mut findings);
+        }
         findings.0
     }
 }

@@ -1,5 +1,7 @@
 //! Each test spoils a sound run in one way, and expects the rule against it to be named.
 
+mod flow_control;
+
 use super::*;
 
 const LEASE: u64 = 100;
@@ -14,7 +16,6 @@ impl Run {
     /// Three messages of one key. The first is nacked and then acked, the second is acked after its first lease ran
     /// out, and the third is dead-lettered. Ticks are milliseconds too.
     fn sound() -> Self {
-        let message = |n| Message { id: format!("m{n}"), offset: n, key: "k".into(), payload: n, published_at: n };
         let log: Vec<_> = (0..3).map(message).collect();
         let mut history = History { publishes: log.iter().map(publish).collect(), ..History::default() };
         for (start, offset, attempt, action) in [
@@ -24,23 +25,13 @@ impl Run {
             (140, 1, 2, Some(Action::Ack)),
             (150, 2, 1, Some(Action::DeadLetter)),
         ] {
-            let (subscription, fence) = ("s".to_owned(), start);
-            history.deliveries.push(Delivery {
-                span: Span { start, end: start + 1 },
-                seen_at: start + 1,
-                subscription: subscription.clone(),
-                message: message(offset),
-                attempt,
-                fence,
-                lease_expires_at: start + LEASE,
-            });
-            let (span, key, outcome) = (Span { start: start + 2, end: start + 3 }, "k".into(), Settled::Ok);
-            let settle = |action| Settle { span, seen_at: span.end, subscription, key, fence, action, outcome };
-            history.settles.extend(action.map(settle));
+            let delivery = delivery(start, message(offset), attempt);
+            history.settles.extend(action.map(|action| settle(start + 2, &delivery, action)));
+            history.deliveries.push(delivery);
         }
         let remains = Remains { dlq: vec![message(2)], dead_letters: 1, ..Remains::default() };
         let ending = Ending { log, next_offset: 3, subscriptions: [("s".into(), remains)].into() };
-        Self { history, ending, conditions: Conditions::default() }
+        Self { history, ending, conditions: Conditions { shortest_lease_millis: LEASE, ..Conditions::default() } }
     }
 
     fn remains(&mut self) -> &mut Remains {
@@ -64,11 +55,27 @@ impl Run {
     }
 }
 
+fn message(n: u64) -> Message {
+    Message { id: format!("m{n}"), offset: n, key: "k".into(), payload: n, published_at: n }
+}
+
+fn delivery(start: u64, message: Message, attempt: u32) -> Delivery {
+    let (span, subscription) = (Span { start, end: start + 1 }, "s".into());
+    let (fence, lease_expires_at) = (start * 1000, start + LEASE);
+    Delivery { span, seen_at: span.end, subscription, message, attempt, fence, lease_expires_at, max_per_key: 1 }
+}
+
+fn settle(start: u64, of: &Delivery, action: Action) -> Settle {
+    let Delivery { subscription, message: Message { key, offset, .. }, fence, .. } = of.clone();
+    let span = Span { start, end: start + 1 };
+    Settle { span, seen_at: span.end, subscription, key, fence, offset, action, outcome: Settled::Ok }
+}
+
 fn publish(message: &Message) -> Publish {
     let span = Span { start: 2 * message.offset, end: 2 * message.offset + 1 };
     let outcome = Published::Stored { id: message.id.clone(), offset: Some(message.offset), duplicate: false };
     let (key, payload) = (message.key.clone(), message.payload);
-    Publish { span, key, payload, idempotency_key: None, deliver_at: None, outcome }
+    Publish { span, key, payload, headers: Headers::new(), idempotency_key: None, deliver_at: None, outcome }
 }
 
 fn stored(id: &str, offset: Option<u64>, duplicate: bool) -> Published {
@@ -165,8 +172,8 @@ fn a_lease_that_was_lost_before_its_time_is_found() {
 
 #[test]
 fn a_fence_that_repeats_or_falls_is_found() {
-    check(Some(Rule::FencesRise), |run| run.history.deliveries[3].fence = 30);
-    check(Some(Rule::FencesRise), |run| run.history.deliveries[3].fence = 29);
+    check(Some(Rule::FencesRise), |run| run.history.deliveries[3].fence = 30_000);
+    check(Some(Rule::FencesRise), |run| run.history.deliveries[3].fence = 29_000);
 }
 
 #[test]

@@ -1,0 +1,127 @@
+//! The filter, the rate limits and the groups of a run, and changing them while it goes on.
+
+use std::sync::Arc;
+
+use keylane_model::{
+    Duration, Fairness, Filter, Key, Name, Rate, RateLimit, SubscriptionSettings,
+    wire::{Headers, Receive},
+};
+use keylane_tests::history::{Change, FlowControl, Span};
+
+use crate::{caller::Caller, dice::Dice};
+
+/// Which features a run uses.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Features {
+    filter: bool,
+    rate_limit: bool,
+    fairness: bool,
+    batches: bool,
+    /// Whether their settings change during the faults.
+    pub changing: bool,
+}
+
+/// Keys fall into two groups by `/`, into four by `-`, and each into its own by any other separator.
+pub fn key(number: u64) -> Key {
+    format!("{}/{}-{number}", ["us", "eu"][number as usize % 2], number % 4).parse().expect("a valid key")
+}
+
+impl Features {
+    pub fn roll(dice: &Dice) -> Self {
+        if dice.percent(35) {
+            return Self::default();
+        }
+        let [filter, rate_limit, fairness, batches, changing] = [45, 45, 50, 60, 40].map(|chance| dice.percent(chance));
+        Self { filter, rate_limit, fairness, batches, changing: changing && (filter || rate_limit || fairness) }
+    }
+
+    /// Tokens are spent on retries too, and a failure in a batch wastes those of the rest.
+    pub fn slows_draining(self) -> bool {
+        self.rate_limit || self.batches
+    }
+
+    pub fn headers(self, dice: &Dice) -> Option<Headers> {
+        (self.filter && dice.percent(90)).then(|| kind(if dice.percent(75) { "paid" } else { "sent" }))
+    }
+
+    /// A receive that says how many messages it wants.
+    pub fn receive(self, dice: &Dice) -> Receive {
+        if self.batches && dice.percent(80) {
+            let (max_messages, max_per_key) = (*dice.pick(&[None, Some(4), Some(20)]), Some(*dice.pick(&[2, 3, 10])));
+            return Receive { max_messages, max_per_key, ..Receive::default() };
+        }
+        Receive { max_messages: Some(*dice.pick(&[1, 2, 10])), ..Receive::default() }
+    }
+
+    pub fn flow_control(self, dice: &Dice, keys: u64) -> FlowControl {
+        let is_on = |feature: bool| feature && dice.percent(85);
+        FlowControl {
+            filter: is_on(self.filter).then(|| filter(dice)),
+            rate_limit: is_on(self.rate_limit).then(|| rate_limit(dice, keys)),
+            fairness: is_on(self.fairness).then(|| fairness(dice)),
+        }
+    }
+}
+
+fn kind(value: &str) -> Headers {
+    [("kind".into(), value.into())].into()
+}
+
+fn filter(dice: &Dice) -> Filter {
+    let prefix = dice.pick(&[None, None, Some("eu/"), Some("eu/"), Some("eu/1"), Some("us/")]);
+    Filter {
+        key_prefix: prefix.map(|prefix| prefix.parse().expect("a valid key")),
+        headers: dice.pick(&[None, Some("paid"), Some("paid"), Some("sent")]).map(kind).unwrap_or_default(),
+    }
+}
+
+/// Rates that a backlog runs into, and that publishers do not outrun for long.
+fn rate_limit(dice: &Dice, keys: u64) -> RateLimit {
+    let rate = |buckets: u64| {
+        let messages = *dice.pick(&[1, 2, 5, 12]);
+        Rate { messages, per: Duration::from_millis(u64::from(messages) * buckets * dice.roll(30..=90) + 1) }
+    };
+    let (per_key, total) = *dice.pick(&[(true, false), (false, true), (true, true)]);
+    RateLimit { per_key: per_key.then(|| rate(keys)), total: total.then(|| rate(1)) }
+}
+
+fn fairness(dice: &Dice) -> Fairness {
+    let separator = dice.pick(&["/", "/", "/", "-", "::"]).to_string();
+    Fairness { separator, max_in_flight: *dice.pick(&[None, Some(1), Some(1), Some(2)]) }
+}
+
+/// Puts a subscription with this flow control, and records that.
+pub async fn put(caller: &Caller, subscription: &Name, settings: &SubscriptionSettings, flow_control: FlowControl) {
+    let FlowControl { filter, rate_limit, fairness } = flow_control.clone();
+    let (settings, start) = (SubscriptionSettings { filter, rate_limit, fairness, ..settings.clone() }, caller.tick());
+    caller.insist(async |session| session.put_subscription(subscription, settings.clone()).await).await;
+    let span = Span { start, end: caller.tick() };
+    let change = Change { span, subscription: subscription.to_string(), flow_control };
+    caller.cluster.say(format_args!("{change:?}"));
+    caller.history.lock().changes.push(change);
+}
+
+/// Changes one setting at a time, so that the others are seen to last through a change.
+pub async fn change_until(
+    caller: Arc<Caller>,
+    (subscription, settings, mut current): (Name, SubscriptionSettings, FlowControl),
+    roll: impl Fn(&Dice) -> FlowControl,
+    until: u64,
+) {
+    let (cluster, dice) = (&caller.cluster, &caller.cluster.dice);
+    loop {
+        dice.wait(0..=3000).await;
+        if cluster.now() >= until {
+            return;
+        }
+        let (before, rolled) = (current.clone(), roll(dice));
+        match dice.roll(0..=2) {
+            0 => current.filter = rolled.filter,
+            1 => current.rate_limit = rolled.rate_limit,
+            _ => current.fairness = rolled.fairness,
+        }
+        if current != before {
+            put(&caller, &subscription, &settings, current.clone()).await;
+        }
+    }
+}
