@@ -7,6 +7,7 @@ use keylane_crds::{Access, Binding, Broker, Stream, Subscription};
 use keylane_store::catalog::{ApiKeyRecord, StreamRecord, SubscriptionRecord, TokenIssuer};
 use kube::{
     Client, Resource,
+    api::PatchParams,
     core::PartialObjectMeta,
     runtime::{
         events::{Event, EventType, Recorder, Reporter},
@@ -18,7 +19,8 @@ use crate::{
     Options,
     cache::Cache,
     children::Applied,
-    database::Databases,
+    controller::RECHECK,
+    database::{Databases, Snapshot},
     object::{Kind, Object},
     recent::Recent,
     status::WRITE_INTERVAL,
@@ -44,6 +46,12 @@ pub struct Context {
 /// What the operator last wrote, by the resource's uid. It saves calls, and losing it does no harm.
 pub struct Written {
     pub statuses: Recent<Instant>,
+    /// The `resourceVersion` that a write replaced.
+    pub replaced: Recent<Option<String>>,
+    /// When a resource began to wait for its first status.
+    pub first_seen: Recent<Instant>,
+    /// The Broker that a generation was given, until the status has it.
+    pub choices: Recent<(Option<i64>, Binding)>,
     pub children: Recent<Applied>,
     pub streams: Recent<StreamRecord>,
     pub subscriptions: Recent<SubscriptionRecord>,
@@ -57,6 +65,9 @@ impl Default for Written {
         let long = Duration::from_mins(10);
         Self {
             statuses: Recent::lasting(WRITE_INTERVAL),
+            replaced: Recent::lasting(RECHECK),
+            first_seen: Recent::lasting(long),
+            choices: Recent::lasting(long),
             children: Recent::lasting(long),
             streams: Recent::lasting(long),
             subscriptions: Recent::lasting(long),
@@ -67,17 +78,48 @@ impl Default for Written {
     }
 }
 
+/// For a patch that the operator made from its own types, so the API server need not look for unknown fields.
+pub fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(OPERATOR.into()), ..PatchParams::default() }.validation_ignore()
+}
+
 impl Context {
+    pub fn note_write<K: Kind>(&self, before: &Object<K>, after: &Object<K>) {
+        if after.metadata.resource_version != before.metadata.resource_version {
+            self.written.replaced.set(before.id(), before.metadata.resource_version.clone());
+        }
+    }
+
+    /// Whether the cache has yet to see the operator's last write, so that another would only be refused.
+    pub fn is_behind<K: Kind>(&self, object: &Object<K>) -> bool {
+        self.written.replaced.get(object.id()).is_some_and(|replaced| replaced == object.metadata.resource_version)
+    }
+
     pub fn wake_broker(&self, binding: &Binding) {
         self.brokers.wake(|broker| broker.binding() == *binding);
     }
 
     /// Wakes what is bound to a Broker, and what is still looking for one.
     pub fn wake_tenants(&self, binding: &Binding) {
-        let concerned = |bound: &Option<Binding>| bound.as_ref().is_none_or(|bound| bound == binding);
-        self.streams.wake(|stream| concerned(&stream.status.details.broker));
-        self.subscriptions.wake(|subscription| concerned(&subscription.status.details.broker));
-        self.accesses.wake(|access| concerned(&access.status.details.broker));
+        self.streams.wake(|stream| stream.may_use(binding));
+        self.subscriptions.wake(|subscription| subscription.may_use(binding));
+        self.accesses.wake(|access| access.may_use(binding));
+    }
+
+    /// As [`Self::wake_tenants`], without the Ready Streams and Subscriptions for which nothing has changed.
+    pub fn wake_changed(&self, binding: &Binding, old: &Snapshot, new: &Snapshot) {
+        if old.projects != new.projects {
+            return self.wake_tenants(binding);
+        }
+        self.streams.wake(|stream| {
+            let path = stream.path();
+            stream.may_use(binding) && (!stream.is_ready() || old.of_stream(&path) != new.of_stream(&path))
+        });
+        self.subscriptions.wake(|found| {
+            let path = found.path();
+            found.may_use(binding) && (!found.is_ready() || old.of_subscription(&path) != new.of_subscription(&path))
+        });
+        self.accesses.wake(|access| access.may_use(binding));
     }
 
     /// Logs a change and records it as an Event. A namespace that is being deleted takes no Events.

@@ -8,7 +8,8 @@ use keylane_crds::{
     Access, Binding, Bound, Broker, BrokerDetails, IssuedKey, Status, Stream, StreamCounts, Subscription,
     SubscriptionCounts,
 };
-use keylane_model::wire;
+use keylane_model::{Name, wire};
+use keylane_store::catalog::path;
 use kube::{Api, Client, Resource, ResourceExt, api::ObjectMeta, core::object::HasSpec};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -87,6 +88,18 @@ impl<K: Kind> Object<K> {
         self.metadata.uid.as_deref().unwrap_or_default()
     }
 
+    /// Its project and its name in the API.
+    pub fn names(&self) -> (Name, Name) {
+        let name = |text: &str| text.parse().expect("every name in Kubernetes is a name in the API");
+        (name(self.own_namespace()), name(self.own_name()))
+    }
+
+    /// Its id in the catalog.
+    pub fn path(&self) -> String {
+        let (project, name) = self.names();
+        path(&project, &name)
+    }
+
     pub fn api(&self, client: &Client) -> Api<Self> {
         Api::namespaced(client.clone(), self.own_namespace())
     }
@@ -115,6 +128,13 @@ impl<K: Kind> Object<K> {
             uid: self.id().to_owned(),
             generation: self.metadata.generation.unwrap_or_default(),
         }
+    }
+}
+
+impl<F, K: Kind<Details = Bound<F>>> Object<K> {
+    /// Whether its status binds it to this Broker, or to none yet.
+    pub fn may_use(&self, broker: &Binding) -> bool {
+        self.status.details.broker.as_ref().is_none_or(|bound| bound == broker)
     }
 }
 

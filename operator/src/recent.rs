@@ -17,8 +17,13 @@ impl<V: Clone> Recent<V> {
     }
 
     pub fn get(&self, key: &str) -> Option<V> {
+        self.dated(key).map(|(value, _)| value)
+    }
+
+    /// The value, and when it was set.
+    pub fn dated(&self, key: &str) -> Option<(V, Instant)> {
         let entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
-        entries.get(key).filter(|(_, at)| at.elapsed() < self.lifetime).map(|(value, _)| value.clone())
+        entries.get(key).filter(|(_, at)| at.elapsed() < self.lifetime).cloned()
     }
 
     pub fn set(&self, key: &str, value: V) {

@@ -5,14 +5,11 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use keylane_crds::Status;
-use kube::{
-    api::{Patch, PatchParams},
-    runtime::events::EventType,
-};
+use kube::{api::Patch, runtime::events::EventType};
 use serde_json::json;
 
 use crate::{
-    context::{Context, OPERATOR},
+    context::{Context, patch_params},
     controller::RECHECK,
     object::{Kind, Object},
     outcome::{Failure, NotReady, Reason, Stop},
@@ -68,12 +65,11 @@ async fn write<K: Kind>(
         {"op": "add", "path": "/status", "value": new},
     ]);
     let patch = Patch::<()>::Json(serde_json::from_value(patch).expect("it is a JSON patch"));
-    let params = PatchParams { field_manager: Some(OPERATOR.into()), ..PatchParams::default() };
-    match object.api(&cx.client).patch_status(object.own_name(), &params, &patch).await {
+    match object.api(&cx.client).patch_status(object.own_name(), &patch_params(), &patch).await {
         // The cache is behind, and the watch that catches it up starts another reconcile.
         Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => return Ok(RECHECK),
-        written => written?,
-    };
+        written => cx.note_write(object, &written?),
+    }
     cx.written.statuses.set(object.id(), Instant::now());
 
     let ready = new.condition("Ready").expect("every status has it");

@@ -35,7 +35,7 @@ pub async fn run(cx: Arc<Context>) {
 }
 
 async fn sweep(cx: &Context, broker: &Object<Broker>, database: &Database) -> Result<(), Failure> {
-    let Database { catalog, snapshot } = database;
+    let Database { catalog, snapshot, .. } = database;
     for (key, access) in snapshot.keys.iter().filter_map(|key| Some((key, key.managed_by.as_ref()?))) {
         if is_void(cx, broker, access).await?
             && catalog.revoke_api_key(&key.project, &key.id, &Author::Kubernetes(access.clone())).await?

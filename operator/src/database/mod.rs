@@ -5,6 +5,7 @@ mod snapshot;
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    time::Instant,
 };
 
 use keylane_crds::Binding;
@@ -19,7 +20,7 @@ use crate::{
     outcome::{NotReady, Stop},
 };
 
-type Reading = Result<Arc<Snapshot>, Stop>;
+type Reading = Result<(Arc<Snapshot>, Instant), Stop>;
 
 /// How to reach a database.
 #[derive(Clone, PartialEq)]
@@ -31,8 +32,10 @@ pub struct Credentials {
 /// A database that answers.
 pub struct Database {
     pub catalog: Catalog,
-    /// About a second old, so it may lack what was just written.
+    /// About a second old.
     pub snapshot: Arc<Snapshot>,
+    /// The snapshot may lack what was written after this.
+    pub read_at: Instant,
 }
 
 struct Connection {
@@ -70,8 +73,8 @@ impl Databases {
     pub fn get(&self, broker: &Binding) -> Result<Database, Stop> {
         let connections = self.lock();
         let connection = connections.get(broker).ok_or(Stop::Undecided)?.as_ref().map_err(Clone::clone)?;
-        let snapshot = connection.reading.borrow().clone()?;
-        Ok(Database { catalog: connection.catalog.clone(), snapshot })
+        let (snapshot, read_at) = connection.reading.borrow().clone()?;
+        Ok(Database { catalog: connection.catalog.clone(), snapshot, read_at })
     }
 
     pub fn retain(&self, exists: impl Fn(&Binding) -> bool) {
@@ -87,14 +90,19 @@ impl Databases {
 async fn poll(cx: Weak<Context>, broker: Binding, catalog: Catalog, readings: watch::Sender<Reading>) {
     let mut reader = Reader::new(catalog);
     loop {
-        let reading = reader.next().await.map(Arc::new).map_err(|error| Stop::NotReady(error.into()));
+        let reading = match reader.next().await {
+            Ok((snapshot, read_at)) => Ok((Arc::new(snapshot), read_at)),
+            Err(error) => Err(Stop::NotReady(error.into())),
+        };
         let previous = readings.send_replace(reading.clone());
         let Some(cx) = cx.upgrade() else { return };
-        if reading.as_ref().err() != previous.as_ref().err() {
-            cx.wake_broker(&broker);
-        }
-        if reading != previous {
-            cx.wake_tenants(&broker);
+        match (&previous, &reading) {
+            (Ok((old, _)), Ok((new, _))) if old != new => cx.wake_changed(&broker, old, new),
+            (old, new) if old.as_ref().err() != new.as_ref().err() => {
+                cx.wake_broker(&broker);
+                cx.wake_tenants(&broker);
+            }
+            _ => {}
         }
     }
 }

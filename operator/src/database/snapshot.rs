@@ -37,6 +37,20 @@ pub struct Snapshot {
     pub reports: HashMap<StreamId, Report>,
 }
 
+impl Snapshot {
+    /// All in it that bears on one stream.
+    pub fn of_stream(&self, path: &str) -> Option<(&StreamRecord, Option<&Report>)> {
+        self.streams.get(path).map(|stream| (stream, self.reports.get(&stream.incarnation)))
+    }
+
+    /// All in it that bears on one subscription.
+    pub fn of_subscription(&self, id: &str) -> Option<(&SubscriptionRecord, Option<&StreamRecord>, Option<&Report>)> {
+        let found = self.subscriptions.get(id)?;
+        let stream = path(found.settings.stream_project.as_ref().unwrap_or(&found.project), &found.settings.stream);
+        Some((found, self.streams.get(&stream), self.reports.get(&found.stream)))
+    }
+}
+
 pub(super) struct Reader {
     catalog: Catalog,
     due: Instant,
@@ -50,7 +64,8 @@ impl Reader {
         Self { catalog, due: Instant::now(), prepared: None, answered: None, reports: HashMap::new() }
     }
 
-    pub async fn next(&mut self) -> Result<Snapshot> {
+    /// The next snapshot, and when its first query was sent.
+    pub async fn next(&mut self) -> Result<(Snapshot, std::time::Instant)> {
         loop {
             sleep_until(self.due).await;
             let started = Instant::now();
@@ -62,7 +77,7 @@ impl Reader {
                 Err(Error::Unavailable(_)) if self.answered.is_some_and(|at| at.elapsed() < GRACE) => continue,
                 Err(_) => self.prepared = None,
             }
-            return reading;
+            return reading.map(|snapshot| (snapshot, started.into_std()));
         }
     }
 

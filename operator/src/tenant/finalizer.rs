@@ -4,16 +4,12 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use keylane_crds::Binding;
-use kube::{
-    ResourceExt,
-    api::{Patch, PatchParams},
-    runtime::events::EventType,
-};
+use kube::{ResourceExt, api::Patch, runtime::events::EventType};
 use serde_json::json;
 
-use super::{Released, Tenant};
+use super::{Released, Tenant, broker_of, choose};
 use crate::{
-    context::{Context, OPERATOR},
+    context::{Context, patch_params},
     controller::RECHECK,
     object::{Kind, Object},
     outcome::{Failure, Stop},
@@ -44,7 +40,8 @@ pub async fn finish<K: Tenant>(cx: &Context, object: &Object<K>) -> Result<Durat
         Some((EventType::Warning, "LeftBehind", note))
     };
     let is_overdue = object.metadata.deletion_timestamp.as_ref().is_some_and(|at| at.0 + PATIENCE < Timestamp::now());
-    let event = match &object.status.details.broker {
+    // An operator that stopped before the first status may have stored it, with the Broker that would be chosen now.
+    let event = match &broker_of(cx, object).or_else(|| choose(cx, object).ok()) {
         None => None,
         Some(broker) if cx.brokers.get(&broker.namespace, &broker.name).is_none() => {
             left_behind(&format!("Broker {broker} does not exist."))
@@ -75,9 +72,11 @@ async fn set<K: Kind>(cx: &Context, object: &Object<K>, on: bool) -> Result<bool
     let others = object.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
     let finalizers: Vec<_> = others.chain(on.then_some(FINALIZER)).collect();
     let patch = json!({"metadata": {"resourceVersion": object.metadata.resource_version, "finalizers": finalizers}});
-    let params = PatchParams { field_manager: Some(OPERATOR.into()), ..PatchParams::default() };
-    match object.api(&cx.client).patch(object.own_name(), &params, &Patch::Merge(patch)).await {
-        Ok(_) => Ok(true),
+    match object.api(&cx.client).patch(object.own_name(), &patch_params(), &Patch::Merge(patch)).await {
+        Ok(after) => {
+            cx.note_write(object, &after);
+            Ok(true)
+        }
         Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => Ok(false),
         Err(error) => Err(error.into()),
     }

@@ -7,7 +7,10 @@ mod finalizer;
 mod stream;
 mod subscription;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use keylane_crds::{Binding, Bound, BrokerDetails};
 use keylane_model::{Name, Problem, StreamId, wire::Resource};
@@ -16,11 +19,17 @@ use serde::Serialize;
 
 use crate::{
     context::Context,
+    controller::RECHECK,
     database::{Database, Snapshot},
     object::{Data, Kind, Object},
     outcome::{Failure, NotReady, Reason, Stop},
     status::{self, Findings},
 };
+
+/// How long a new resource goes without a status while all that it lacks is a broker's word.
+const PENDING_PATIENCE: Duration = Duration::from_secs(15);
+/// The same for a Stream that may be the next thing in the file, or in a watch.
+const STREAM_PATIENCE: Duration = Duration::from_secs(2);
 
 pub trait Tenant: Kind<Details = Bound<<Self as Tenant>::Facts>> {
     /// What its status says besides the binding.
@@ -50,27 +59,64 @@ pub struct Pass<'a, K: Kind> {
     serving: &'a BrokerDetails,
     catalog: Catalog,
     snapshot: Arc<Snapshot>,
+    read_at: Instant,
 }
 
 pub async fn reconcile<K: Tenant>(object: Arc<Object<K>>, cx: Arc<Context>) -> Result<Duration, Failure> {
+    if cx.is_behind(&object) {
+        return Ok(RECHECK);
+    }
     if object.is_being_deleted() {
         return finalizer::finish(&cx, &object).await;
     }
     if !finalizer::is_on(&object) {
         return finalizer::add(&cx, &object).await;
     }
-    let (mut broker, mut facts) = (object.status.details.broker.clone(), None);
+    let (bound, mut facts) = (&object.status.details.broker, None);
+    let broker = bound.clone().map_or_else(|| choose(&cx, &object), Ok);
     let outcome = match &broker {
-        Some(broker) => serve(&cx, &object, broker, &mut facts).await,
-        // The binding is recorded before anything is stored, so that a deletion always knows where to look.
-        None => match object.spec().and_then(|spec| K::choose(&cx, object.own_namespace(), spec)) {
-            Ok(chosen) => Err(pending(broker.insert(chosen))),
-            Err(not_ready) => Err(not_ready.into()),
+        Ok(broker) => match serve(&cx, &object, broker, &mut facts).await {
+            Err(Stop::Undecided) if bound.is_none() => Err(pending(broker)),
+            outcome => outcome,
         },
+        Err(not_ready) => Err(not_ready.clone().into()),
     };
+    if let Some(wait) = hold_first_status(&cx, &object, &outcome) {
+        return Ok(wait.min(RECHECK));
+    }
     let counts_current = K::HAS_COUNTS.then_some(facts.is_some());
-    let details = Bound { broker, facts: facts.unwrap_or_else(|| object.status.details.facts.clone()) };
+    let details = Bound { broker: broker.ok(), facts: facts.unwrap_or_else(|| object.status.details.facts.clone()) };
     status::record(&cx, &object, outcome, Findings { details, counts_current }).await
+}
+
+/// The Broker for a resource whose status names none. The choice holds unless the spec changes first.
+fn choose<K: Tenant>(cx: &Context, object: &Object<K>) -> Result<Binding, NotReady> {
+    let generation = object.metadata.generation;
+    if let Some((_, chosen)) = cx.written.choices.get(object.id()).filter(|(made_for, _)| *made_for == generation) {
+        return Ok(chosen);
+    }
+    let chosen = K::choose(cx, object.own_namespace(), object.spec()?)?;
+    cx.written.choices.set(object.id(), (generation, chosen.clone()));
+    Ok(chosen)
+}
+
+/// The Broker that a resource was given, which its status may not say yet.
+fn broker_of<K: Tenant>(cx: &Context, object: &Object<K>) -> Option<Binding> {
+    object.status.details.broker.clone().or_else(|| cx.written.choices.get(object.id()).map(|(_, chosen)| chosen))
+}
+
+/// How much longer a new resource can do without a status. It does not look healthy meanwhile, and most go straight
+/// to Ready, which spares the API server a status and an Event for each step on the way.
+fn hold_first_status<K: Kind>(cx: &Context, object: &Object<K>, outcome: &Result<(), Stop>) -> Option<Duration> {
+    let patience = match outcome {
+        _ if !object.status.conditions.is_empty() => return None,
+        Err(Stop::NotReady(NotReady { reason: Reason::Pending, .. })) => PENDING_PATIENCE,
+        Err(Stop::NotReady(NotReady { reason: Reason::StreamNotFound, .. })) => STREAM_PATIENCE,
+        _ => return None,
+    };
+    let first_seen = cx.written.first_seen.get(object.id()).unwrap_or_else(Instant::now);
+    cx.written.first_seen.set(object.id(), first_seen);
+    patience.checked_sub(first_seen.elapsed())
 }
 
 async fn serve<K: Tenant>(
@@ -79,14 +125,14 @@ async fn serve<K: Tenant>(
     broker: &Binding,
     facts: &mut Option<K::Facts>,
 ) -> Result<(), Stop> {
-    let (spec, (project, name)) = (object.spec()?, names(object));
+    let (spec, (project, name)) = (object.spec()?, object.names());
     let admitting = binding::admitting(cx, broker, object.own_namespace())?;
     let database = cx.databases.get(broker).map_err(|stop| match stop {
         Stop::NotReady(NotReady { reason, message }) => reason.because(format!("Broker {broker}: {message}")).into(),
         stop => stop,
     })?;
-    let (Database { catalog, snapshot }, serving) = (database, &admitting.status.details);
-    let pass = Pass { cx, object, spec, project, name, broker, serving, catalog, snapshot };
+    let (Database { catalog, snapshot, read_at }, serving) = (database, &admitting.status.details);
+    let pass = Pass { cx, object, spec, project, name, broker, serving, catalog, snapshot, read_at };
     let served = K::serve(&pass, facts).await;
     // A broker reports before the Service sends it requests.
     let is_reachable = serving.available_replicas.is_some_and(|available| available > 0);
@@ -97,12 +143,6 @@ async fn serve<K: Tenant>(
     served
 }
 
-/// Its project and its name in the API.
-fn names<K: Kind>(object: &Object<K>) -> (Name, Name) {
-    let name = |text: &str| text.parse().expect("every name in Kubernetes is a name in the API");
-    (name(object.own_namespace()), name(object.own_name()))
-}
-
 fn pending(broker: &Binding) -> Stop {
     Reason::Pending.because(format!("Waiting for Broker {broker} to serve this generation.")).into()
 }
@@ -111,6 +151,11 @@ impl<K: Kind> Pass<'_, K> {
     /// Whether the project exists, and a record that was written for `author` is this generation's.
     fn is_current(&self, author: Option<&Resource>) -> bool {
         self.snapshot.projects.contains(&self.project) && author == Some(&self.object.as_resource())
+    }
+
+    /// Whether this generation was written too lately for the snapshot to show it.
+    fn is_ahead(&self, author: Option<&Resource>, written_at: Instant) -> bool {
+        written_at > self.read_at && author == Some(&self.object.as_resource())
     }
 
     /// If this generation was in force already, a change can only have undone someone else's.

@@ -4,7 +4,7 @@ use keylane_crds::{Binding, DeletionPolicy, Stream, StreamCounts, StreamSpec};
 use keylane_model::Problem;
 use keylane_store::catalog::{Author, Catalog, StreamRecord, path};
 
-use super::{Pass, Released, Tenant, binding, count, names, not_written};
+use super::{Pass, Released, Tenant, binding, count, not_written};
 use crate::{
     context::Context,
     object::Object,
@@ -33,7 +33,7 @@ impl Tenant for Stream {
     }
 
     async fn release(stream: &Object<Self>, catalog: &Catalog) -> Result<Released, Problem> {
-        let ((project, name), resource) = (names(stream), stream.as_resource());
+        let ((project, name), resource) = (stream.names(), stream.as_resource());
         if stream.spec().is_ok_and(|spec| spec.deletion_policy == Some(DeletionPolicy::Delete)) {
             let deleted = catalog.delete_stream(&project, &name, &Author::Kubernetes(resource)).await?;
             return Ok(deleted.then_some(("Deleted", "Its messages and its subscriptions' data are being purged.")));
@@ -49,11 +49,11 @@ async fn declare(pass: &Pass<'_, Stream>) -> Result<StreamRecord, Stop> {
     if object.is_disabled() {
         return stored.cloned().ok_or_else(not_written);
     }
-    if let Some(written) = cx.written.streams.get(object.id())
-        && stored == Some(&written)
-        && pass.is_current(written.managed_by.as_ref())
-    {
-        return Ok(written);
+    if let Some((written, at)) = cx.written.streams.dated(object.id()) {
+        let author = written.managed_by.as_ref();
+        if pass.is_ahead(author, at) || (stored == Some(&written) && pass.is_current(author)) {
+            return Ok(written);
+        }
     }
     let settings = pass.spec.settings()?;
     catalog.ensure_namespace(project).await?;

@@ -8,7 +8,7 @@ use keylane_crds::{Binding, DeletionPolicy, Stream, StreamRef, Subscription, Sub
 use keylane_model::{Code, Name, Problem, Time};
 use keylane_store::catalog::{Author, Catalog, SubscriptionRecord, path};
 
-use super::{Pass, Released, Tenant, count, names, not_written, pending};
+use super::{Pass, Released, Tenant, broker_of, count, not_written, pending};
 use crate::{
     context::Context,
     object::Object,
@@ -22,7 +22,7 @@ impl Tenant for Subscription {
     fn choose(cx: &Context, namespace: &str, spec: &SubscriptionSpec) -> Result<Binding, NotReady> {
         let stream = readable_stream(cx, &spec.stream_ref, namespace);
         let stream = stream.ok_or_else(|| no_stream(&spec.stream_ref, namespace))?;
-        stream.status.details.broker.clone().ok_or_else(|| awaiting(&stream))
+        broker_of(cx, &stream).ok_or_else(|| awaiting(&stream))
     }
 
     async fn serve(pass: &Pass<'_, Self>, facts: &mut Option<SubscriptionCounts>) -> Result<(), Stop> {
@@ -50,7 +50,7 @@ impl Tenant for Subscription {
     }
 
     async fn release(subscription: &Object<Self>, catalog: &Catalog) -> Result<Released, Problem> {
-        let ((project, name), resource) = (names(subscription), subscription.as_resource());
+        let ((project, name), resource) = (subscription.names(), subscription.as_resource());
         if subscription.spec().is_ok_and(|spec| spec.deletion_policy == Some(DeletionPolicy::Delete)) {
             let deleted = catalog.delete_subscription(&project, &name, &Author::Kubernetes(resource)).await?;
             return Ok(deleted.then_some(("Deleted", "Its place and its dead letters are being purged.")));
@@ -67,21 +67,25 @@ async fn declare(pass: &Pass<'_, Subscription>) -> Result<SubscriptionRecord, St
         return stored.cloned().ok_or_else(not_written);
     }
     let stream = path(spec.stream_ref.namespace.as_ref().unwrap_or(project), &spec.stream_ref.name);
-    if let Some(written) = cx.written.subscriptions.get(object.id())
-        && stored == Some(&written)
-        && pass.is_current(written.managed_by.as_ref())
-        && snapshot.streams.get(&stream).is_some_and(|stream| stream.may_be_read_by(project))
-    {
-        return Ok(written);
+    let is_readable = snapshot.streams.get(&stream).is_some_and(|stream| stream.may_be_read_by(project));
+    if let Some((written, at)) = cx.written.subscriptions.dated(object.id()) {
+        let author = written.managed_by.as_ref();
+        if pass.is_ahead(author, at) || (stored == Some(&written) && pass.is_current(author) && is_readable) {
+            return Ok(written);
+        }
     }
     let (settings, author) = (spec.settings()?, Author::Kubernetes(object.as_resource()));
+    let coming = readable_stream(cx, &spec.stream_ref, project.as_str())
+        .filter(|stream| broker_of(cx, stream).as_ref() == Some(pass.broker));
+    // The database would only say that the stream is not there yet.
+    if let Some(stream) = coming.as_ref().filter(|it| !is_readable && cx.written.streams.get(it.id()).is_none()) {
+        return Err(awaiting(stream).into());
+    }
     let created = object.metadata.creation_timestamp.as_ref();
     let asked_at = created.map(|created| Time::from_millis(created.0.as_millisecond().unsigned_abs()));
     catalog.ensure_namespace(project).await?;
     let declared = match catalog.declare_subscription(project, name, &settings, &author, asked_at).await {
         Err(problem) if problem.code == Code::NotFound => {
-            let coming = readable_stream(cx, &spec.stream_ref, project.as_str())
-                .filter(|stream| stream.status.details.broker.as_ref() == Some(pass.broker));
             let why = coming.map_or_else(|| no_stream(&spec.stream_ref, project.as_str()), |stream| awaiting(&stream));
             return Err(why.into());
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use keylane_tests::text;
 use serde_json::{Value, json};
 
-use crate::fixtures::{Alone, Load, Namespace, Orders, operator_pod, resource, run, system, until};
+use crate::fixtures::{Alone, Load, Namespace, Orders, declarations, operator_pod, resource, run, system, until};
 
 #[test]
 fn without_the_operator_messages_flow_and_deletions_wait_for_it() {
@@ -79,14 +79,36 @@ fn writes() -> f64 {
         + total(&metrics, &["apiserver_request_total", r#"group="keylane.dev""#, r#"verb="PATCH""#])
 }
 
+fn await_deleted_namespaces() {
+    let deleting = || run("kubectl get namespaces --field-selector=status.phase=Terminating --output=name");
+    until("the other tests' namespaces are gone", deleting, String::is_empty);
+}
+
+#[test]
+fn a_new_resource_is_written_once_for_its_finalizer_and_once_for_ready() {
+    let (_turn, shop) = (Alone::turn(), Namespace::fresh());
+    await_deleted_namespaces();
+    let patches = |resource: &str| {
+        let metrics = run("kubectl get --raw=/metrics");
+        total(&metrics, &["apiserver_request_total", &format!(r#"resource="{resource}""#), r#"verb="PATCH""#])
+    };
+    let before = [patches("streams"), patches("subscriptions")];
+    let [stream, subscription, _] = declarations(None);
+    shop.apply(&[stream, subscription]);
+    for name in ["orders", "billing"] {
+        shop.event(name, "Ready", "serving");
+    }
+    assert_eq!(shop.kubectl("get events --output=jsonpath={.items[*].reason}"), "Ready Ready");
+    assert_eq!([patches("streams"), patches("subscriptions")], before.map(|before| before + 2.0));
+}
+
 #[test]
 fn idle_resources_are_never_written_and_busy_ones_at_most_every_ten_seconds() {
     let (_turn, shop) = (Alone::turn(), Namespace::fresh());
     shop.apply(&Vec::from_iter((0..50).map(|number| resource("Stream", &format!("idle-{number}"), json!({})))));
     let orders = Orders::declare(&shop, None);
     shop.until("klstream", "are all Ready", |all| all.to_string().matches(r#""reason":"Ready""#).count() == 51);
-    let deleting = || run("kubectl get namespaces --field-selector=status.phase=Terminating --output=name");
-    until("the other tests' namespaces are gone", deleting, String::is_empty);
+    await_deleted_namespaces();
 
     let pod = operator_pod();
     let operator = keylane_tests::Client::new(format!("http://{}:7701", text(&pod["status"]["podIP"])));

@@ -11,7 +11,7 @@ use crate::{
     children::{Children, digest, secret_text},
     object::Object,
     outcome::Stop,
-    tenant::{Pass, names, not_written, pending},
+    tenant::{Pass, not_written, pending},
 };
 
 const ROTATE_ANNOTATION: &str = "keylane.dev/rotate";
@@ -50,7 +50,7 @@ pub async fn serve(pass: &Pass<'_, Access>, secret: &str, facts: &mut Option<Iss
 
 /// Says whether it had a key.
 pub async fn revoke(access: &Object<Access>, catalog: &Catalog) -> Result<bool, Problem> {
-    let ((project, _), author) = (names(access), Author::Kubernetes(access.as_resource()));
+    let ((project, _), author) = (access.names(), Author::Kubernetes(access.as_resource()));
     let mut revoked = false;
     for key in keys_of(access, catalog).await? {
         revoked |= catalog.revoke_api_key(&project, &key.id, &author).await?;
@@ -125,5 +125,5 @@ fn is_of(access: &Object<Access>, key: &ApiKeyRecord) -> bool {
 }
 
 async fn keys_of(access: &Object<Access>, catalog: &Catalog) -> Result<Vec<ApiKeyRecord>, Problem> {
-    Ok(catalog.api_keys(&names(access).0).await?.into_iter().filter(|key| is_of(access, key)).collect())
+    Ok(catalog.api_keys(&access.names().0).await?.into_iter().filter(|key| is_of(access, key)).collect())
 }

@@ -8,7 +8,7 @@ use keylane_crds::{Access, AccessSpec, Binding, IssuedKey};
 use keylane_model::Problem;
 use keylane_store::catalog::{Author, Catalog};
 
-use super::{Pass, Released, Tenant, binding, names};
+use super::{Pass, Released, Tenant, binding};
 use crate::{
     context::Context,
     object::Object,
@@ -33,7 +33,7 @@ impl Tenant for Access {
     }
 
     async fn release(access: &Object<Self>, catalog: &Catalog) -> Result<Released, Problem> {
-        let ((project, name), resource) = (names(access), access.as_resource());
+        let ((project, name), resource) = (access.names(), access.as_resource());
         if catalog.remove_group_grant(&project, &name, &Author::Kubernetes(resource.clone())).await? {
             return Ok(Some(("Revoked", "Its groups no longer have these scopes.")));
         }
