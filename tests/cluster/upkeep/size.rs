@@ -1,11 +1,18 @@
 //! The operator at size.
 
-use std::{fs, thread, time::Instant};
+use std::{
+    collections::HashSet,
+    fs,
+    io::{BufRead, BufReader},
+    process::{Command, Stdio},
+    thread,
+    time::Instant,
+};
 
-use keylane_tests::text;
-use serde_json::json;
+use keylane_tests::{PATIENCE, text};
+use serde_json::{Value, json};
 
-use crate::fixtures::{Alone, Namespace, Orders, operator_pod, resource, until};
+use crate::fixtures::{Alone, Namespace, Orders, condition, operator_pod, resource, until};
 
 /// The most memory that the operator has had resident, in MiB.
 fn peak_memory() -> u64 {
@@ -18,6 +25,28 @@ fn peak_memory() -> u64 {
     peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
 }
 
+/// Watches until `count` of a kind are Ready or the watch ends, and says how many are. Listing them again and again
+/// would take the processor from what is being measured.
+fn watch_ready(namespace: &Namespace, plural: &str, count: usize) -> usize {
+    let (name, seconds) = (&namespace.name, PATIENCE.as_secs());
+    let path = format!("/apis/keylane.dev/v1alpha1/namespaces/{name}/{plural}?watch=true&timeoutSeconds={seconds}");
+    let mut kubectl = Command::new("kubectl").args(["get", "--raw", &path]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut events = BufReader::new(kubectl.stdout.take().unwrap()).lines();
+    let mut ready = HashSet::new();
+    while ready.len() < count
+        && let Some(Ok(event)) = events.next()
+        && let Ok(event) = serde_json::from_str::<Value>(&event)
+    {
+        let (object, name) = (&event["object"], event["object"]["metadata"]["name"].to_string());
+        match condition(object, "Ready")["status"] == "True" {
+            true => ready.insert(name),
+            false => ready.remove(&name),
+        };
+    }
+    kubectl.kill().and_then(|()| kubectl.wait()).unwrap();
+    ready.len()
+}
+
 #[test]
 #[ignore = "a benchmark; `cargo xtask bench-operator` runs it"]
 fn a_thousand_streams_and_subscriptions_become_ready_in_little_memory() {
@@ -28,18 +57,21 @@ fn a_thousand_streams_and_subscriptions_become_ready_in_little_memory() {
     };
     let resources = Vec::from_iter((0..1000).flat_map(pair));
     let started = Instant::now();
-    // One kubectl sends them one after another, and would set the pace.
+    // One kubectl sends them one after another, and would set the pace. So would kubectl's own validation, which
+    // parses the whole OpenAPI document. The API server still checks the schema and the rules.
     thread::scope(|scope| {
         for share in resources.chunks(200) {
-            scope.spawn(|| shop.try_with("create", share).unwrap());
+            scope.spawn(|| shop.try_with("create --validate=false", share).unwrap());
         }
     });
     let created = started.elapsed();
-    let ready = || shop.kubectl("get klstream,klsub --no-headers").matches(" True ").count();
-    until("all are Ready", ready, |ready| *ready == 2000);
-    let memory = peak_memory();
-    println!("created in {created:.0?}, Ready after {:.0?}, with the operator at {memory} MiB", started.elapsed());
-    assert!(memory < 128 && started.elapsed().as_secs() < 60);
+    for plural in ["streams", "subscriptions"] {
+        until(&format!("all {plural} are Ready"), || watch_ready(&shop, plural, 1000), |ready| *ready == 1000);
+    }
+    let (took, memory) = (started.elapsed(), peak_memory());
+    println!("created in {created:.0?}, Ready after {took:.0?}, with the operator at {memory} MiB");
+    assert_eq!(shop.kubectl("get klstream,klsub --no-headers").matches(" True ").count(), 2000);
+    assert!(memory < 128 && took.as_secs() < 60);
 }
 
 #[test]
