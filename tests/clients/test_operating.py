@@ -20,6 +20,45 @@ def test_settings_are_put_read_and_deleted(client):
     assert client.call("streams") == []
 
 
+def test_flow_control_settings_survive_being_read_and_put_back(client, api):
+    flow = {
+        "filter": {"key_prefix": "eu/", "headers": {"event_type": "paid", "schemaVersion": "2"}},
+        "rate_limit": {"per_key": {"messages": 5, "per": "1s"}, "total": {"messages": 900, "per": "1m"}},
+        "fairness": {"separator": "/", "max_in_flight": 3},
+    }
+
+    def read_and_put_back():
+        read = client.call("subscription", "billing")
+        settings = {name: read[name] for name in read.keys() - {"name", "managed_by", "retained", "stats"}}
+        client.call("put_subscription", "billing", **settings)
+        stored = api.call("GET", "subscriptions/billing")
+        return {name: stored[name] for name in flow}
+
+    api.subscribe()
+    assert read_and_put_back() == dict.fromkeys(flow)
+    client.call("put_subscription", "billing", stream="orders", **flow)
+    error = client.error(client.start("put_subscription", "billing", stream="orders", fairness={"separator": ""}))
+    assert (error["code"], "fairness.separator" in error["detail"]) == ("invalid_request", True)
+    assert read_and_put_back() == flow
+
+
+def test_the_stats_and_the_diagnosis_show_what_flow_control_holds_back(client, api):
+    api.subscribe(
+        filter={"key_prefix": "eu-"},
+        rate_limit={"per_key": {"messages": 2, "per": "1d"}},
+        fairness={"separator": "/", "max_in_flight": 1},
+    )
+    api.await_stats(catching_up=False)
+    ids = api.publish("eu-a/1", "eu-a/1", "eu-a/1", "eu-b/1", "eu-b/2", "us-c/1")
+    batch = client.call("receive", "billing", max_messages=2, max_per_key=3, wait="10s")["messages"]
+    assert column(batch, "id") == ids[:2]
+    client.call("receive", "billing", ack=[batch[-1]["receipt"]])
+
+    stats = client.call("stats", "billing")
+    assert (stats["filtered"], stats["groups"], stats["groups_at_limit"], stats["lanes"]["throttled"]) == (1, 2, 1, 1)
+    assert {"rate_limit", "group_limit"} <= set(column(client.call("diagnosis", "billing")["findings"], "cause"))
+
+
 def test_api_keys_are_made_listed_and_deleted(client):
     made = client.call("create_api_key", "checkout", publish=["orders"])
     assert made["api_key"].startswith("vk_")

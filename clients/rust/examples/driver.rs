@@ -9,7 +9,7 @@ use std::{
 };
 
 use keylane_client::{
-    Cause, Client, Config, Error, Failure, Message, Publisher,
+    Cause, Client, Config, Consume, Error, Failure, Message, Publisher,
     model::{
         self, Name,
         wire::{Delivery, Publish},
@@ -38,6 +38,7 @@ struct Started<'a> {
     #[serde(flatten)]
     delivery: &'a Delivery,
     traceparent: Option<&'a str>,
+    batch: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -67,6 +68,7 @@ async fn main() -> Result<(), Box<dyn StdError>> {
                 emit("result", &id, Value::Null);
             }
             "consume" => answer(id, async move { driver.consume(read(&args[0]), options).await }),
+            "consume_batches" => answer(id, async move { driver.consume_batches(read(&args[0]), options).await }),
             "finish" => drop(driver.verdicts.lock().unwrap().remove(&id).map(|verdict| verdict.send(options))),
             "stop" => {
                 driver.stop.notify_one();
@@ -80,7 +82,19 @@ async fn main() -> Result<(), Box<dyn StdError>> {
 
 impl Driver {
     async fn consume(&self, subscription: Name, options: Value) -> Result<(), Error> {
-        let mut consume = self.client.consume(&subscription, |message| self.clone().handle(message));
+        self.run(self.client.consume(&subscription, |message| self.clone().handle(vec![message])), options).await
+    }
+
+    async fn consume_batches(&self, subscription: Name, options: Value) -> Result<(), Error> {
+        let handler = |messages| self.clone().handle(messages);
+        self.run(self.client.consume_batches(&subscription, read(&options["max_per_key"]), handler), options).await
+    }
+
+    async fn run<H, Input, F>(&self, mut consume: Consume<H, Input>, options: Value) -> Result<(), Error>
+    where
+        H: Fn(Input) -> F,
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
         if let Some(concurrency) = read(&options["concurrency"]) {
             consume = consume.concurrency(concurrency);
         }
@@ -93,27 +107,33 @@ impl Driver {
         consume.run_until(self.stop.notified()).await
     }
 
-    async fn handle(self, message: Message) -> Result<(), Failure> {
+    async fn handle(self, messages: Vec<Message>) -> Result<(), Failure> {
+        let (message, last) = (&messages[0], &messages[messages.len() - 1]);
+        let batch = messages.iter().map(|message| message.id.to_string()).collect();
         let (id, (sender, mut verdict)) = (format!("{}/{}", message.id, message.fence), oneshot::channel());
         self.verdicts.lock().unwrap().insert(id.clone(), sender);
-        emit("started", &id, Started { delivery: &message, traceparent: message.traceparent() });
+        emit("started", &id, Started { delivery: message, traceparent: message.traceparent(), batch });
         let verdict = tokio::select! {
             verdict = &mut verdict => verdict?,
-            () = message.lease_lost() => {
+            () = last.lease_lost() => {
                 emit("lost", &id, Value::Null);
                 verdict.await?
             }
         };
         let (error, after) = (verdict["error"].as_str().unwrap_or_default(), duration(&verdict["after"]));
-        match (verdict["verdict"].as_str().unwrap(), after) {
-            ("ack", _) => Ok(()),
-            ("throw", _) => Err(error)?,
+        let failure = match (verdict["verdict"].as_str().unwrap(), after) {
+            ("ack", _) => return Ok(()),
+            ("throw", _) => Failure::from(error),
             ("crash", _) => panic!("{error}"),
-            ("retry", Some(after)) => Err(Failure::retry_after(after, error)),
-            ("release", None) => Err(Failure::release()),
-            ("release", Some(after)) => Err(Failure::release_after(after)),
-            _ => Err(Failure::dead_letter(error)),
-        }
+            ("retry", Some(after)) => Failure::retry_after(after, error),
+            ("release", None) => Failure::release(),
+            ("release", Some(after)) => Failure::release_after(after),
+            _ => Failure::dead_letter(error),
+        };
+        Err(match read(&verdict["at"]) {
+            Some(index) => failure.at(index),
+            None => failure,
+        })
     }
 }
 
@@ -159,6 +179,7 @@ async fn call(client: &Client, method: &str, args: &[Value], mut options: Value)
         "nack" => json!(client.nack(&name(), read(&with("receipts", &args[1]))).await?),
         "extend" => json!(client.extend(&name(), read(&with("receipts", &args[1]))).await?),
         "stats" => json!(client.stats(&name()).await?),
+        "diagnosis" => json!(client.diagnosis(&name()).await?),
         "lanes" => all_pages!(lanes, name()),
         "consumers" => all_pages!(consumers, name()),
         "pauses" => all_pages!(pauses, name()),
@@ -177,11 +198,12 @@ async fn call(client: &Client, method: &str, args: &[Value], mut options: Value)
     })
 }
 
-fn answer<T: Serialize>(id: String, outcome: impl Future<Output = Result<T, Error>> + Send + 'static) {
+fn answer<T: Serialize + Send + 'static>(id: String, outcome: impl Future<Output = Result<T, Error>> + Send + 'static) {
     tokio::spawn(async move {
-        match outcome.await {
-            Ok(result) => emit("result", &id, result),
-            Err(error) => {
+        match tokio::spawn(outcome).await {
+            Err(panic) => emit("error", &id, json!({"code": "misuse", "detail": panic.to_string()})),
+            Ok(Ok(result)) => emit("result", &id, result),
+            Ok(Err(error)) => {
                 let code = match &error.cause {
                     Cause::Unreachable { .. } => json!("unreachable"),
                     Cause::Untrusted { .. } => json!("untrusted"),

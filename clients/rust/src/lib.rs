@@ -1,7 +1,7 @@
 //! The Rust client for Keylane: typed calls to the HTTP API, retried safely through outages.
 //!
-//! Make a [`Client`] from a [`Config`]. Send messages with a [`Publisher`], and handle them with [`Client::consume`].
-//! Requests and replies are the types of [`model::wire`].
+//! Make a [`Client`] from a [`Config`]. Send messages with a [`Publisher`], and handle them with [`Client::consume`]
+//! or [`Client::consume_batches`]. Requests and replies are the types of [`model::wire`].
 
 mod calls;
 mod config;

@@ -4,7 +4,14 @@ import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { configure, type KeylaneOptions } from "./config.js";
-import { type ConsumeOptions, Consumer, type Handler, type Stop } from "./consumer.js";
+import {
+  type BatchHandler,
+  type BatchOptions,
+  type ConsumeOptions,
+  Consumer,
+  type Handler,
+  type Stop,
+} from "./consumer.js";
 import { milliseconds } from "./duration.js";
 import { KeylaneError } from "./errors.js";
 import { encode } from "./json.js";
@@ -48,7 +55,13 @@ export class Keylane {
 
   /** Runs `handler` on each message, through any outage, until the function that it returns is called. */
   consume<T = unknown>(subscription: string, handler: Handler<T>, options: ConsumeOptions = {}): Stop {
-    const consumer = new Consumer(this.#transport, subscription, handler as Handler, options);
+    return this.consumeBatches<T>(subscription, ([message]) => handler(message), { ...options, maxPerKey: 1 });
+  }
+
+  /** Like `consume`, but `handler` gets up to `maxPerKey` consecutive messages of one key, in order. */
+  consumeBatches<T = unknown>(subscription: string, handler: BatchHandler<T>, options: BatchOptions): Stop {
+    // Spread, so that JavaScript which leaves the options out is told of `maxPerKey`.
+    const consumer = new Consumer(this.#transport, subscription, handler as BatchHandler, { ...options });
     const done = consumer.run();
     const stop = () => {
       consumer.stop();
@@ -96,6 +109,11 @@ export class Keylane {
 
   stats(subscription: string): Promise<api.SubscriptionStats> {
     return this.#transport.call("GET", path`subscriptions/${subscription}/stats`);
+  }
+
+  /** Why there is a backlog, and the last hour's traffic. */
+  diagnosis(subscription: string): Promise<api.Diagnosis> {
+    return this.#transport.call("GET", path`subscriptions/${subscription}/diagnosis`);
   }
 
   lanes(subscription: string, options?: api.LanesOptions): AsyncGenerator<api.Lane> {

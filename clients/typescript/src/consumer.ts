@@ -1,5 +1,8 @@
-// The consumer's loop. It has `concurrency` slots, and each is free, promised to a receive, or taken by a message
-// until that is settled. So nothing is leased that cannot start at once.
+// The consumer's loop. It has `concurrency` slots, and each is free, promised to a receive, or taken by a lease
+// until that is settled. So no single message is leased that cannot start at once.
+//
+// A receive counts messages and not keys, so one that has room for a whole batch may bring more leases than it has
+// slots. Those wait for a handler, and the slots are overdrawn until enough leases are settled.
 
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
@@ -8,11 +11,11 @@ import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promi
 import { milliseconds } from "./duration.js";
 import { isFinal, type KeylaneError } from "./errors.js";
 import { encode } from "./json.js";
-import { leaseLost, Leases } from "./leases.js";
+import { leaseLost, Leases, REQUEST_RECEIPTS } from "./leases.js";
 import { path } from "./paths.js";
 import { type Call, jittered, type Transport } from "./transport.js";
 import type { Delivery, Duration, NackOptions, ReceiptResult, Received, Subscription } from "./types.js";
-import { isVerdict, Release, toNack } from "./verdicts.js";
+import { blame, isVerdict, Release, toNack } from "./verdicts.js";
 
 const MAX_CONCURRENCY = 1000;
 const RECEIVE_MESSAGES = 100;
@@ -31,6 +34,12 @@ export interface Message<T = unknown> extends Delivery<T> {
 /** Returning acks the message, and throwing nacks it. */
 export type Handler<T = unknown> = (message: Message<T>) => unknown;
 
+/** One or more consecutive messages of a key, in order. They share a lease, and so a `signal`. */
+export type Batch<T = unknown> = [Message<T>, ...Message<T>[]];
+
+/** Returning acks the whole batch. Throwing nacks its first message, or the one that a `FailedAt` names. */
+export type BatchHandler<T = unknown> = (messages: Batch<T>) => unknown;
+
 export interface ConsumeOptions {
   /** How many handlers run at once: 10 by default, and at most 1,000. */
   concurrency?: number;
@@ -42,6 +51,11 @@ export interface ConsumeOptions {
   onError?: (error: unknown, message?: Message) => void;
 }
 
+export interface BatchOptions extends ConsumeOptions {
+  /** The most messages in a batch, from 1 to 100. */
+  maxPerKey: number;
+}
+
 export interface Stop {
   /** Takes no more messages, and resolves when the running handlers have ended and been settled. */
   (): Promise<void>;
@@ -49,10 +63,19 @@ export interface Stop {
   readonly done: Promise<void>;
 }
 
+interface Lease {
+  messages: Batch;
+  /** The last receipt, which acks, extends or releases the whole lease. */
+  receipt: string;
+  signal: AbortSignal;
+}
+
 export class Consumer {
   readonly #transport: Transport;
   readonly #route: string;
-  readonly #handler: Handler;
+  readonly #handler: BatchHandler;
+  readonly #concurrency: number;
+  readonly #maxPerKey: number;
   readonly #name: string;
   readonly #onError: NonNullable<ConsumeOptions["onError"]>;
   readonly #leases = new Leases();
@@ -60,6 +83,8 @@ export class Consumer {
   /** Sent with every call, so that extending in time depends on no two clocks agreeing. */
   #lease: Duration | undefined;
   #free: number;
+  #waiting: Lease[] = [];
+  #running = 0;
   #acks: string[] = [];
   #polling = false;
   #exchanging = false;
@@ -67,14 +92,19 @@ export class Consumer {
   #refusal: Error | undefined;
   #onIdle: (() => void) | undefined;
 
-  constructor(transport: Transport, subscription: string, handler: Handler, options: ConsumeOptions) {
-    const { concurrency = 10, lease, name = hostname() } = options;
+  constructor(transport: Transport, subscription: string, handler: BatchHandler, options: BatchOptions) {
+    const { concurrency = 10, maxPerKey, lease, name = hostname() } = options;
     if (!Number.isInteger(concurrency) || concurrency < 1 || concurrency > MAX_CONCURRENCY) {
       throw new RangeError("concurrency must be a whole number from 1 to 1,000");
+    }
+    if (!Number.isInteger(maxPerKey) || maxPerKey < 1 || maxPerKey > RECEIVE_MESSAGES) {
+      throw new RangeError("maxPerKey must be a whole number from 1 to 100");
     }
     this.#transport = transport;
     this.#route = path`subscriptions/${subscription}`;
     this.#handler = handler;
+    this.#concurrency = concurrency;
+    this.#maxPerKey = maxPerKey;
     this.#name = name;
     this.#onError = options.onError ?? ((error) => console.error(`keylane: consuming ${subscription}:`, error));
     this.#lease = lease;
@@ -98,6 +128,8 @@ export class Consumer {
       const call = { body: encode({ receipts, lease: this.#lease }), signal: AbortSignal.timeout(leaseMs) };
       return (await this.#transport.call<{ results: ReceiptResult[] }>("POST", `${this.#route}/extend`, call)).results;
     });
+    // Not at once, because a handler may stop the consumer while it is being started.
+    signal.addEventListener("abort", () => queueMicrotask(() => this.#advance()));
     await new Promise<void>((resolve) => {
       this.#onIdle = resolve;
       this.#advance();
@@ -108,9 +140,23 @@ export class Consumer {
 
   /** Makes whichever calls are due. It runs again whenever a task ends. */
   #advance(): void {
+    this.#dispatch();
     if (!this.#exchanging && this.#acks.length > 0) this.#spawn(this.#exchange());
     if (!this.#polling && this.#free > 0 && !this.#stopping.signal.aborted) this.#spawn(this.#poll());
     if (this.#tasks === 0) this.#onIdle?.();
+  }
+
+  /** Gives waiting leases to idle handlers. Those that are lost, or that a stop overtakes, are released. */
+  #dispatch(): void {
+    const stopping = this.#stopping.signal.aborted;
+    const unwanted: string[] = [];
+    while (stopping || this.#running < this.#concurrency) {
+      const lease = this.#waiting.shift();
+      if (!lease) break;
+      if (stopping || lease.signal.aborted) unwanted.push(lease.receipt);
+      else this.#spawn(this.#handle(lease));
+    }
+    if (unwanted.length > 0) this.#spawn(this.#release(unwanted));
   }
 
   #spawn(task: Promise<void>): void {
@@ -129,10 +175,9 @@ export class Consumer {
   /** Waits for messages to fill the free slots. */
   async #poll(): Promise<void> {
     const { signal } = this.#stopping;
-    const slots = Math.min(this.#free, RECEIVE_MESSAGES);
+    const slots = this.#promise(RECEIVE_MESSAGES);
     const [route, request] = [`${this.#route}/receive`, this.#request(slots)];
     this.#polling = true;
-    this.#free -= slots;
     const body = encode({ ...request, wait: `${WAIT_MS}ms` });
     const received = await this.#persist<Received>("POST", route, { body, holdMs: WAIT_MS, signal }).catch(
       (error: unknown) => {
@@ -143,24 +188,26 @@ export class Consumer {
       },
     );
     this.#polling = false;
-    await this.#fill(slots, received?.messages ?? []);
+    this.#fill(slots, received?.messages ?? []);
   }
 
-  /** Acks, and asks for as many messages in the same call. It never waits, so the next acks are not held up. */
+  /** Acks, and asks to fill those slots in the same call. It never waits, so the next acks are not held up. */
   async #exchange(): Promise<void> {
     this.#exchanging = true;
     try {
       // Handlers that end together share one call.
       await nextTurn();
-      const ack = this.#acks.splice(0);
-      if (this.#stopping.signal.aborted) {
+      const ack = this.#acks.splice(0, REQUEST_RECEIPTS);
+      this.#free += ack.length;
+      const slots = this.#promise(ack.length);
+      if (slots === 0 || this.#stopping.signal.aborted) {
         await this.#settle("ack", ack);
         return;
       }
-      const body = encode({ ...this.#request(ack.length), ack });
+      const body = encode({ ...this.#request(slots), ack });
       const { messages, acks } = await this.#persist<Received>("POST", `${this.#route}/receive`, { body });
       this.#reportLost(acks);
-      await this.#fill(ack.length, messages);
+      this.#fill(slots, messages);
     } catch (error) {
       if (isFinal(error)) throw error;
       this.#onError(error);
@@ -169,44 +216,80 @@ export class Consumer {
     }
   }
 
+  /** Takes up to `most` of the free slots. */
+  #promise(most: number): number {
+    const slots = Math.max(0, Math.min(this.#free, most));
+    this.#free -= slots;
+    return slots;
+  }
+
   #request(slots: number): object {
-    const maxMessages = Math.min(slots, RECEIVE_MESSAGES);
-    return { maxMessages, consumer: this.#name, lease: this.#lease, requestId: randomUUID() };
+    // The fewest whole batches that fill every slot even if each key has just one message.
+    const maxMessages = Math.min(Math.ceil(slots / this.#maxPerKey) * this.#maxPerKey, RECEIVE_MESSAGES);
+    // A broker from before batches refuses the field.
+    const maxPerKey = this.#maxPerKey > 1 ? this.#maxPerKey : undefined;
+    return { maxMessages, maxPerKey, consumer: this.#name, lease: this.#lease, requestId: randomUUID() };
   }
 
-  async #fill(slots: number, deliveries: Delivery[]): Promise<void> {
-    this.#free += slots - deliveries.length;
-    if (!this.#stopping.signal.aborted) {
-      for (const delivery of deliveries) this.#spawn(this.#handle(delivery));
-    } else if (deliveries.length > 0) {
-      const receipts = deliveries.map((delivery) => delivery.receipt);
-      await this.#settle("nack", receipts, { action: "release" });
+  #fill(slots: number, deliveries: Delivery[]): void {
+    this.#free += slots;
+    let start = 0;
+    for (const [index, { key, receipt }] of deliveries.entries()) {
+      if (deliveries[index + 1]?.key === key) continue;
+      const signal = this.#leases.hold(receipt);
+      const messages = deliveries
+        .slice(start, index + 1)
+        .map((delivery) => Object.assign(delivery, { traceparent: delivery.headers.traceparent, signal }));
+      this.#waiting.push({ messages: messages as Batch, receipt, signal });
+      this.#free--;
+      start = index + 1;
     }
   }
 
-  async #handle(delivery: Delivery): Promise<void> {
-    const { receipt, headers } = delivery;
-    const signal = this.#leases.hold(receipt);
-    const message = Object.assign(delivery, { traceparent: headers.traceparent, signal });
+  async #handle(lease: Lease): Promise<void> {
+    this.#running++;
     try {
-      await this.#handler(message);
-      this.#leases.drop(receipt);
-      this.#acks.push(receipt);
+      // A copy, which the handler may take apart.
+      await this.#handler([...lease.messages]);
+      this.#acks.push(lease.receipt);
     } catch (thrown) {
-      this.#leases.drop(receipt);
-      // A handler that was told to stop has not failed because of its message.
-      const verdict = signal.aborted && !isVerdict(thrown) ? new Release() : thrown;
-      await this.#settle("nack", [receipt], toNack(verdict));
-      this.#free++;
-      if (!isVerdict(verdict)) this.#onError(thrown, message);
+      this.#spawn(this.#fail(lease, thrown));
+    } finally {
+      this.#leases.drop(lease.receipt);
+      this.#running--;
     }
   }
 
-  async #settle(verb: "ack" | "nack", receipts: string[], options?: NackOptions): Promise<void> {
+  async #fail({ messages, receipt, signal }: Lease, thrown: unknown): Promise<void> {
+    const { index, cause } = blame(thrown, messages.length);
+    const [handled, failed] = [messages[index - 1], messages[index]];
+    // A handler that was told to stop has not failed because of its message.
+    const verdict = signal.aborted && !isVerdict(cause) ? new Release() : cause;
+    // A nack is charged to the first message that is not acked, so it is only a release unless the ack is confirmed.
+    const isFirst = !handled || (await this.#settle("ack", [handled.receipt]));
+    await this.#settle("nack", [failed?.receipt ?? receipt], toNack(isFirst ? verdict : new Release()));
+    this.#free++;
+    if (!isVerdict(verdict)) this.#onError(cause, failed);
+  }
+
+  async #release(receipts: string[]): Promise<void> {
+    for (const receipt of receipts) this.#leases.drop(receipt);
+    await this.#settle("nack", receipts, { action: "release" });
+    this.#free += receipts.length;
+  }
+
+  /** Resolves to whether every receipt was settled. */
+  #settle(verb: "ack" | "nack", receipts: string[], options?: NackOptions): Promise<boolean> {
     const call = { body: encode({ receipts, ...options }) };
-    await this.#persist<{ results: ReceiptResult[] }>("POST", `${this.#route}/${verb}`, call).then(
-      ({ results }) => this.#reportLost(results),
-      (error: unknown) => this.#onError(error),
+    return this.#persist<{ results: ReceiptResult[] }>("POST", `${this.#route}/${verb}`, call).then(
+      ({ results }) => {
+        this.#reportLost(results);
+        return results.every(({ status }) => status === "ok");
+      },
+      (error: unknown) => {
+        this.#onError(error);
+        return false;
+      },
     );
   }
 

@@ -71,6 +71,8 @@ export interface BrowseOptions extends KeySelector {
 
 export interface ReceiveOptions {
   maxMessages?: number;
+  /** Leases up to this many consecutive messages of a key together. Acking one acks those before it. */
+  maxPerKey?: number;
   wait?: Duration;
   lease?: Duration;
   consumer?: string;
@@ -119,6 +121,30 @@ export interface RetryPolicy {
   onExhausted: "dead_letter" | "hold";
 }
 
+/** A message must meet every condition. */
+export interface Filter {
+  keyPrefix?: string;
+  headers?: Record<string, string>;
+}
+
+/** A token bucket that holds `messages`, and refills evenly over `per`. */
+export interface Rate {
+  messages: number;
+  per: Duration;
+}
+
+export interface RateLimit {
+  perKey?: Rate;
+  total?: Rate;
+}
+
+export interface Fairness {
+  /** A key's group is the part before the first of these. */
+  separator: string;
+  /** The most live leases in one group. */
+  maxInFlight?: number;
+}
+
 export interface SubscriptionSettings {
   stream: string;
   streamProject?: string | null;
@@ -128,6 +154,9 @@ export interface SubscriptionSettings {
   maxInFlight?: number;
   retry?: Partial<RetryPolicy>;
   deadLetterRetention?: Duration;
+  filter?: Filter | null;
+  rateLimit?: RateLimit | null;
+  fairness?: Fairness | null;
 }
 
 /** The Kubernetes resource that declares something. */
@@ -177,6 +206,46 @@ export interface SubscriptionStats {
   paused: boolean;
   catchingUp: boolean;
   lanes: Record<"ready" | "inFlight" | "retrying" | "throttled" | "held" | "paused", number>;
+  filtered: number;
+  groups: number;
+  groupsAtLimit: number;
+}
+
+export type Health = "trouble" | "notice" | "ok";
+
+/** A later broker may add more. */
+export type Cause =
+  | "retained"
+  | "paused"
+  | "no_consumer"
+  | "held_lanes"
+  | "in_flight_limit"
+  | "group_limit"
+  | "rate_limit"
+  | "long_lease"
+  | "retrying_lanes"
+  | "paused_lanes"
+  | "hot_key"
+  | "catching_up"
+  | "old_message"
+  | "dead_letters";
+
+export interface Finding {
+  cause: Cause;
+  health: Health;
+  summary: string;
+  /** A lane to look at. */
+  key: string | null;
+}
+
+export interface Diagnosis {
+  health: Health;
+  summary: string;
+  /** Worst first. */
+  findings: Finding[];
+  stats: SubscriptionStats;
+  minutes: { at: Timestamp; published: number; acked: number; failed: number }[];
+  countedSince: Timestamp;
 }
 
 export type LaneState = "ready" | "in_flight" | "retrying" | "throttled" | "held" | "paused";

@@ -35,6 +35,28 @@ export class DeadLetter extends Error {
   override readonly name = "DeadLetter";
 }
 
+/**
+ * Says which message of a batch failed, counted from 0. Those before it are acked, and those after it are delivered
+ * again at no cost in attempts. `cause` is what a handler of that message alone would throw.
+ */
+export class FailedAt extends Error {
+  override readonly name = "FailedAt";
+  readonly index: number;
+
+  constructor(index: number, cause: unknown) {
+    super(`failed at index ${index}`, { cause: cause instanceof FailedAt ? cause.cause : cause });
+    this.index = index;
+  }
+}
+
+/** Which of `count` messages failed, and why. */
+export function blame(thrown: unknown, count: number): { index: number; cause: unknown } {
+  if (!(thrown instanceof FailedAt)) return { index: 0, cause: thrown };
+  const { index, cause } = thrown;
+  if (Number.isInteger(index) && index >= 0 && index < count) return { index, cause };
+  return { index: 0, cause: new RangeError(`the handler failed at index ${index} of a batch of ${count}`, { cause }) };
+}
+
 export function isVerdict(thrown: unknown): boolean {
   return thrown instanceof Retry || thrown instanceof Release || thrown instanceof DeadLetter;
 }

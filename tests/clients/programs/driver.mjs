@@ -2,7 +2,7 @@
 
 import { createInterface } from "node:readline";
 
-import { DeadLetter, Keylane, KeylaneError, Release, Retry } from "../../../clients/typescript/dist/index.js";
+import { DeadLetter, FailedAt, Keylane, KeylaneError, Release, Retry } from "../../../clients/typescript/dist/index.js";
 import { decode, encode } from "../../../clients/typescript/dist/json.js";
 
 const keylane = new Keylane({ traceparent: () => process.env.TRACEPARENT });
@@ -15,21 +15,41 @@ async function answer(id, outcome) {
   try {
     emit("result", id, await outcome);
   } catch (error) {
+    if (error instanceof RangeError) return emit("error", id, { code: "misuse", detail: error.message });
     if (!(error instanceof KeylaneError)) throw error;
     emit("error", id, { code: error.code, detail: error.message, outcomeUnknown: error.outcomeUnknown });
   }
 }
 
-async function handle({ signal, ...message }) {
+async function handle(messages) {
+  const batch = messages.map(({ id }) => id);
+  // It empties the array, as a handler may.
+  const [{ signal, ...message }] = messages.splice(0);
   const id = `${message.id}/${message.fence}`;
   signal.addEventListener("abort", () => emit("lost", id));
-  emit("started", id, message);
-  const { verdict, error, after } = await new Promise((resolve) => verdicts.set(id, resolve));
+  emit("started", id, { ...message, batch });
+  const { at, ...verdict } = await new Promise((resolve) => verdicts.set(id, resolve));
+  try {
+    obey(verdict);
+  } catch (error) {
+    throw at === undefined ? error : new FailedAt(at, error);
+  }
+}
+
+function obey({ verdict, error, after }) {
   if (verdict === "throw") throw new Error(error);
   if (verdict === "crash") throw error;
   if (verdict === "retry") throw new Retry(error, { after });
   if (verdict === "release") throw new Release({ after });
   if (verdict === "dead_letter") throw new DeadLetter(error);
+}
+
+async function consume(method, subscription, options) {
+  stop =
+    method === "consume"
+      ? keylane.consume(subscription, (message) => handle([message]), options)
+      : keylane.consumeBatches(subscription, handle, options);
+  await stop.done;
 }
 
 async function call(method, args) {
@@ -45,9 +65,8 @@ for await (const line of createInterface({ input: process.stdin })) {
   if (method === "publish") {
     messages.forEach((message, index) => answer(`${id}.${index}`, keylane.publish(...args, message)));
     emit("result", id);
-  } else if (method === "consume") {
-    stop = keylane.consume(...args, handle, options);
-    answer(id, stop.done);
+  } else if (method === "consume" || method === "consume_batches") {
+    answer(id, consume(method, ...args, options));
   } else if (method === "finish") {
     verdicts.get(id)(options);
   } else if (method === "stop") {

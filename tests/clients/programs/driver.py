@@ -8,7 +8,7 @@ import threading
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from keylane import AsyncKeylane, DeadLetter, Keylane, KeylaneError, Release, Retry
+from keylane import AsyncKeylane, DeadLetter, FailedAt, Keylane, KeylaneError, Release, Retry
 
 OPTIONS = {"traceparent": lambda: os.getenv("TRACEPARENT")}
 SHOWN = ("id", "offset", "key", "payload", "headers", "attempt", "fence", "traceparent")
@@ -32,25 +32,31 @@ def answer(id, future):
     future.add_done_callback(report)
 
 
-def begin(message):
-    id = f"{message.id}/{message.fence}"
+def begin(messages):
+    """The handler's id, and the event that it watches. It empties the list, as a handler may."""
+    first, last, batch = messages[0], messages[-1], [message.id for message in messages]
+    messages.clear()
+    id = f"{first.id}/{first.fence}"
     verdicts[id] = Future()
-    emit("started", id, {field: getattr(message, field) for field in SHOWN})
-    return id
+    emit("started", id, {field: getattr(first, field) for field in SHOWN} | {"batch": batch})
+    return id, last.lease_lost
 
 
-def obey(verdict, error=None, **after):
+def obey(verdict, error=None, at=None, **after):
     match verdict:
         case "throw":
-            raise RuntimeError(error)
+            raised = RuntimeError(error)
         case "crash":
-            raise asyncio.CancelledError(error)
+            raised = asyncio.CancelledError(error)
         case "retry":
-            raise Retry(error, **after)
+            raised = Retry(error, **after)
         case "release":
-            raise Release(**after)
+            raised = Release(**after)
         case "dead_letter":
-            raise DeadLetter(error)
+            raised = DeadLetter(error)
+        case _:
+            return
+    raise raised if at is None else FailedAt(at, raised)
 
 
 class Blocking:
@@ -60,8 +66,9 @@ class Blocking:
     def publish(self, stream, message):
         return self.keylane.publish_nowait(stream, **message)
 
-    def consume(self, subscription, options):
-        self.consumer = self.keylane.consume(subscription, self.handle, **options)
+    def consume(self, method, subscription, options):
+        handler = self.handle if method == "consume_batches" else lambda message: self.handle([message])
+        self.consumer = getattr(self.keylane, method)(subscription, handler, **options)
         return self.threads.submit(self.consumer.wait)
 
     def call(self, method, args, options):
@@ -71,9 +78,9 @@ class Blocking:
 
         return self.threads.submit(run)
 
-    def handle(self, message):
-        id = begin(message)
-        threading.Thread(target=lambda: message.lease_lost.wait() and emit("lost", id), daemon=True).start()
+    def handle(self, messages):
+        id, lease_lost = begin(messages)
+        threading.Thread(target=lambda: lease_lost.wait() and emit("lost", id), daemon=True).start()
         obey(**verdicts[id].result())
 
 
@@ -84,8 +91,9 @@ class Asyncio:
     def publish(self, stream, message):
         return asyncio.create_task(self.keylane.publish(stream, **message))
 
-    def consume(self, subscription, options):
-        self.consumer = self.keylane.consume(subscription, self.handle, **options)
+    def consume(self, method, subscription, options):
+        handler = self.handle if method == "consume_batches" else lambda message: self.handle([message])
+        self.consumer = getattr(self.keylane, method)(subscription, handler, **options)
         return asyncio.create_task(self.consumer.wait())
 
     def call(self, method, args, options):
@@ -95,9 +103,9 @@ class Asyncio:
 
         return asyncio.create_task(run())
 
-    async def handle(self, message):
-        id = begin(message)
-        lost = asyncio.create_task(message.lease_lost.wait())
+    async def handle(self, messages):
+        id, lease_lost = begin(messages)
+        lost = asyncio.create_task(lease_lost.wait())
         lost.add_done_callback(lambda _: lost.cancelled() or emit("lost", id))
         verdict = await asyncio.wrap_future(verdicts[id])
         lost.cancel()
@@ -114,8 +122,11 @@ async def main():
                 # So that the tasks have made their calls.
                 await asyncio.sleep(0)
                 emit("result", id)
-            case {"do": "consume", "id": id, "args": [subscription], "options": options}:
-                answer(id, driver.consume(subscription, options))
+            case {"do": "consume" | "consume_batches" as method, "id": id, "args": [subscription], "options": options}:
+                try:
+                    answer(id, driver.consume(method, subscription, options))
+                except ValueError as error:
+                    emit("error", id, {"code": "misuse", "detail": str(error)})
             case {"do": "finish", "id": id, "options": verdict}:
                 verdicts[id].set_result(verdict)
             case {"do": "stop", "id": id}:

@@ -6,10 +6,13 @@ A command is `{do, id, args, options, messages}`, and an event is `{event, id, v
   in an event of its own, with the id `<id>.<index>`.
 - `do: consume` starts a consumer, and ends when that does. Its handler reports `started` with the message, `lost` if
   its lease is, and waits for a `do: finish` with the id of those events and a verdict in `options`.
+- `do: consume_batches` does the same. `started` has the first message, with the ids of all in `batch`, and a verdict
+  may have the index that it is `at`.
 - `do: stop` stops the consumer.
 - Any other `do` is the name of a method. A list is read to its end.
 
-A call ends in a `result`, or in an `error` with `{code, detail, outcome_unknown}`.
+A call ends in a `result`, or in an `error` with `{code, detail, outcome_unknown}`. The code of an option that the
+client itself refuses is `misuse`.
 """
 
 import itertools
@@ -84,6 +87,9 @@ class Driver:
 
     def consume(self, subscription="billing", **options):
         return self.start("consume", subscription, **options)
+
+    def consume_batches(self, max_per_key, **options):
+        return self.start("consume_batches", "billing", max_per_key=max_per_key, **options)
 
     def started(self):
         """The message of the next handler to start."""

@@ -5,7 +5,7 @@ from ._async_client import AsyncKeylane
 from ._client import Consumer, Keylane
 from ._consumer import AsyncConsumer
 from ._messages import AsyncMessage, Message
-from ._verdicts import DeadLetter, Release, Retry
+from ._verdicts import DeadLetter, FailedAt, Release, Retry
 from .errors import KeylaneError
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "AsyncMessage",
     "Consumer",
     "DeadLetter",
+    "FailedAt",
     "Keylane",
     "KeylaneError",
     "Message",

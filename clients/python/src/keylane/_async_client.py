@@ -75,7 +75,30 @@ class AsyncKeylane:
         `lease` is how long a lane stays closed if this process dies: by default, the subscription's at the start.
         `name` shows in traces and lists, and is the host's by default.
         """
-        return self._consume(subscription, Tasks(handler), concurrency, lease, name)
+        return self.consume_batches(
+            subscription,
+            lambda batch: handler(batch[0]),
+            max_per_key=1,
+            concurrency=concurrency,
+            lease=lease,
+            name=name,
+        )
+
+    def consume_batches(
+        self,
+        subscription: str,
+        handler: Callable[[list[AsyncMessage]], Awaitable[object]],
+        *,
+        max_per_key: int,
+        concurrency: int = 10,
+        lease: types.Duration | None = None,
+        name: str | None = None,
+    ) -> AsyncConsumer:
+        """Like `consume`, but `handler` gets up to `max_per_key` consecutive messages of one key, in order.
+
+        Returning acks them all. Raising nacks the first, or the one that a `FailedAt` names.
+        """
+        return self._consume(subscription, Tasks(handler), max_per_key, concurrency, lease, name)
 
     async def receive(self, subscription: str, **options: Unpack[types.ReceiveOptions]) -> types.Received:
         """Leases messages for the caller to extend and settle. `consume` does all of that."""
@@ -113,6 +136,10 @@ class AsyncKeylane:
 
     async def stats(self, subscription: str) -> types.SubscriptionStats:
         return await self._get(types.SubscriptionStats, path("subscriptions/{}/stats", subscription))
+
+    async def diagnosis(self, subscription: str) -> types.Diagnosis:
+        """Why there is a backlog, and the last hour's traffic."""
+        return await self._get(types.Diagnosis, path("subscriptions/{}/diagnosis", subscription))
 
     def lanes(self, subscription: str, **options: Unpack[types.LanesOptions]) -> AsyncIterator[types.Lane]:
         return self._list(path("subscriptions/{}/lanes", subscription), **options)
@@ -221,9 +248,15 @@ class AsyncKeylane:
         return await self._publishers[stream].publish(draft)
 
     def _consume(
-        self, subscription: str, runner: Runner, concurrency: int, lease: types.Duration | None, name: str | None
+        self,
+        subscription: str,
+        runner: Runner,
+        max_per_key: int,
+        concurrency: int,
+        lease: types.Duration | None,
+        name: str | None,
     ) -> AsyncConsumer:
-        consumer = AsyncConsumer(self._transport, subscription, runner, concurrency, lease, name)
+        consumer = AsyncConsumer(self._transport, subscription, runner, max_per_key, concurrency, lease, name)
         self._consumers.add(consumer)
         consumer._main.add_done_callback(lambda _: self._consumers.remove(consumer))
         return consumer

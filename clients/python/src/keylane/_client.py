@@ -128,10 +128,33 @@ class Keylane:
         `lease` is how long a lane stays closed if this process dies: by default, the subscription's at the start.
         `name` shows in traces and lists, and is the host's by default.
         """
+        return self.consume_batches(
+            subscription,
+            lambda batch: handler(batch[0]),
+            max_per_key=1,
+            concurrency=concurrency,
+            lease=lease,
+            name=name,
+        )
+
+    def consume_batches(
+        self,
+        subscription: str,
+        handler: Callable[[list[Message]], object],
+        *,
+        max_per_key: int,
+        concurrency: int = 10,
+        lease: types.Duration | None = None,
+        name: str | None = None,
+    ) -> Consumer:
+        """Like `consume`, but `handler` gets up to `max_per_key` consecutive messages of one key, in order.
+
+        Returning acks them all. Raising nacks the first, or the one that a `FailedAt` names.
+        """
         background = self._running()
 
         async def start() -> AsyncConsumer:
-            return background.client._consume(subscription, Threads(handler), concurrency, lease, name)
+            return background.client._consume(subscription, Threads(handler), max_per_key, concurrency, lease, name)
 
         return Consumer(background, background.submit(start()).result())
 
@@ -145,6 +168,7 @@ class Keylane:
     cancel_scheduled = _blocking(AsyncKeylane.cancel_scheduled)
     trace = _blocking(AsyncKeylane.trace)
     stats = _blocking(AsyncKeylane.stats)
+    diagnosis = _blocking(AsyncKeylane.diagnosis)
     lanes = _listing(AsyncKeylane.lanes)
     consumers = _listing(AsyncKeylane.consumers)
     pauses = _listing(AsyncKeylane.pauses)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from typing import Any
 
 from ._spelling import encode, path, seconds
@@ -10,6 +11,7 @@ from .errors import ForeignReplyError, KeylaneError
 from .types import Delivery, Duration, NackOptions, ReceiptResult
 
 RECEIVE_MESSAGES = 100
+REQUEST_RECEIPTS = 1000
 # All in seconds.
 _WAIT = 20
 _OUTAGE_PAUSE = 1
@@ -24,12 +26,15 @@ def _is_final(error: KeylaneError) -> bool:
 
 
 class ConsumerCalls:
-    def __init__(self, transport: Transport, subscription: str, name: str, lease: Duration | None) -> None:
+    def __init__(
+        self, transport: Transport, subscription: str, name: str, lease: Duration | None, max_per_key: int
+    ) -> None:
         self.subscription = subscription
         self.stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._transport = transport
         self._route = path("subscriptions/{}", subscription)
         self._name = name
+        self._max_per_key = max_per_key
         # Sent with every call, so that extending in time depends on no two clocks agreeing.
         self._lease = lease
 
@@ -39,21 +44,21 @@ class ConsumerCalls:
             self._lease = settings["lease"]
         return None if self._lease is None else seconds(self._lease)
 
-    async def poll(self, most: int) -> list[Delivery]:
-        """Waits for up to `most` messages."""
-        request = self._request(most)
+    async def poll(self, slots: int) -> list[Delivery]:
+        """Waits for messages to fill `slots`."""
+        request = self._request(slots)
         reply = await self._until_stopped("POST", "/receive", encode(request | {"wait": f"{_WAIT}s"}), hold=_WAIT)
         # Leases may have been on their way. The same `request_id` finds them, so that they can be released.
         reply = reply or await self._within(_RECLAIM_TIMEOUT, "/receive", request)
         return reply["messages"] if reply else []
 
-    async def exchange(self, receipts: list[str]) -> list[Delivery]:
-        """Acks, and asks for as many messages in the same call. It never waits, so the next acks are not held up."""
-        if self.stopping.done():
+    async def exchange(self, receipts: list[str], slots: int) -> list[Delivery]:
+        """Acks, and asks to fill `slots` in the same call. It never waits, so the next acks are not held up."""
+        if not slots or self.stopping.done():
             await self._settle("/ack", {"receipts": receipts})
             return []
         try:
-            reply = await self._persist("POST", "/receive", encode(self._request(len(receipts)) | {"ack": receipts}))
+            reply = await self._persist("POST", "/receive", encode(self._request(slots) | {"ack": receipts}))
         except KeylaneError as error:
             if _is_final(error):
                 raise
@@ -62,7 +67,11 @@ class ConsumerCalls:
         self._report_lost(reply["acks"])
         return list(reply["messages"])
 
-    async def nack(self, receipts: list[str], options: NackOptions) -> None:
+    async def nack(self, receipts: list[str], options: NackOptions, handled: str | None = None) -> None:
+        """`handled` is the receipt of the last message before the one that failed."""
+        # A nack is charged to the first message that is not acked, so it is only a release unless the ack is confirmed.
+        if handled and not await self._settle("/ack", {"receipts": [handled]}):
+            options = {"action": "release"}
         await self._settle("/nack", {"receipts": receipts, **options})
 
     async def extend(self, receipts: list[str], lease_seconds: float) -> list[ReceiptResult]:
@@ -71,14 +80,21 @@ class ConsumerCalls:
         return reply["results"] if reply else []
 
     def _request(self, slots: int) -> dict[str, object]:
-        most = min(slots, RECEIVE_MESSAGES)
-        return {"max_messages": most, "consumer": self._name, "lease": self._lease, "request_id": new_request_id()}
+        # The fewest whole batches that fill every slot even if each key has just one message.
+        most = min(math.ceil(slots / self._max_per_key) * self._max_per_key, RECEIVE_MESSAGES)
+        request = {"max_messages": most, "consumer": self._name, "lease": self._lease, "request_id": new_request_id()}
+        # A broker from before batches refuses the field.
+        return request | {"max_per_key": self._max_per_key} if self._max_per_key > 1 else request
 
-    async def _settle(self, route: str, request: object) -> None:
+    async def _settle(self, route: str, request: object) -> bool:
+        """Whether every receipt was settled."""
         try:
-            self._report_lost((await self._persist("POST", route, encode(request)))["results"])
+            results = (await self._persist("POST", route, encode(request)))["results"]
         except KeylaneError as error:
             self._report_unsettled(error)
+            return False
+        self._report_lost(results)
+        return all(result["status"] == "ok" for result in results)
 
     def _report_unsettled(self, error: KeylaneError) -> None:
         log.warning("%s: cannot settle, so the leases will run out: %s", self.subscription, error)

@@ -46,12 +46,12 @@ class _Message(Generic[_Event]):
 
 
 class Message(_Message[threading.Event]):
-    """What a handler of `Keylane.consume` gets."""
+    """What a handler of `Keylane.consume` gets. One of `consume_batches` gets a list of them."""
 
     __slots__ = ()
 
 
 class AsyncMessage(_Message[asyncio.Event]):
-    """What a handler of `AsyncKeylane.consume` gets."""
+    """What a handler of `AsyncKeylane.consume` gets. One of `consume_batches` gets a list of them."""
 
     __slots__ = ()

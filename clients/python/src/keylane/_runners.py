@@ -12,78 +12,79 @@ from ._messages import AsyncMessage, Message
 from .types import Delivery
 
 LeaseLost = threading.Event | asyncio.Event
-OnEnd = Callable[[Delivery, BaseException | None], None]
+OnEnd = Callable[[BaseException | None], None]
 
 
 class Runner(Protocol):
-    def start(self, delivery: Delivery, on_end: OnEnd) -> LeaseLost:
+    def start(self, deliveries: list[Delivery], on_end: OnEnd) -> LeaseLost:
         """Starts the handler at once, and returns the event that it watches."""
 
     def close(self) -> None: ...
 
 
 class Tasks:
-    def __init__(self, handler: Callable[[AsyncMessage], Awaitable[object]]) -> None:
+    def __init__(self, handler: Callable[[list[AsyncMessage]], Awaitable[object]]) -> None:
         self._handler = handler
         # The loop holds its tasks only weakly.
-        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._tasks: dict[asyncio.Event, asyncio.Task[None]] = {}
 
-    def start(self, delivery: Delivery, on_end: OnEnd) -> LeaseLost:
-        message = AsyncMessage._of(delivery, asyncio.Event())
+    def start(self, deliveries: list[Delivery], on_end: OnEnd) -> LeaseLost:
+        lost = asyncio.Event()
+        messages = [AsyncMessage._of(delivery, lost) for delivery in deliveries]
         # Not `create_task`: with an eager task factory, the handler could end before its lease is recorded.
-        self._tasks[delivery["receipt"]] = asyncio.Task(self._handle(message, delivery, on_end))
-        return message.lease_lost
+        self._tasks[lost] = asyncio.Task(self._handle(messages, lost, on_end))
+        return lost
 
     def close(self) -> None:
         for task in self._tasks.values():
             task.cancel()
 
-    async def _handle(self, message: AsyncMessage, delivery: Delivery, on_end: OnEnd) -> None:
+    async def _handle(self, messages: list[AsyncMessage], lost: asyncio.Event, on_end: OnEnd) -> None:
         try:
-            await self._handler(message)
+            await self._handler(messages)
         except (Exception, asyncio.CancelledError) as raised:
-            on_end(delivery, raised)
+            on_end(raised)
         else:
-            on_end(delivery, None)
+            on_end(None)
         finally:
-            del self._tasks[delivery["receipt"]]
+            del self._tasks[lost]
 
 
 class Threads:
     """A pool of its own, because the standard one costs several times what receiving a message does."""
 
-    def __init__(self, handler: Callable[[Message], object]) -> None:
+    def __init__(self, handler: Callable[[list[Message]], object]) -> None:
         self._handler = handler
-        self._jobs: queue.SimpleQueue[tuple[Message, Delivery, OnEnd] | None] = queue.SimpleQueue()
-        self._ended: deque[tuple[OnEnd, Delivery, BaseException | None]] = deque()
+        self._jobs: queue.SimpleQueue[tuple[list[Message], OnEnd] | None] = queue.SimpleQueue()
+        self._ended: deque[tuple[OnEnd, BaseException | None]] = deque()
         self._is_report_due = False
         self._threads = self._running = 0
 
-    def start(self, delivery: Delivery, on_end: OnEnd) -> LeaseLost:
-        message = Message._of(delivery, threading.Event())
+    def start(self, deliveries: list[Delivery], on_end: OnEnd) -> LeaseLost:
+        lost = threading.Event()
         self._running += 1
         if self._running > self._threads:
             self._threads += 1
             loop = asyncio.get_running_loop()
             threading.Thread(target=self._work, args=[loop], name="keylane-handler", daemon=True).start()
-        self._jobs.put((message, delivery, on_end))
-        return message.lease_lost
+        self._jobs.put(([Message._of(delivery, lost) for delivery in deliveries], on_end))
+        return lost
 
     def close(self) -> None:
         for _ in range(self._threads):
             self._jobs.put(None)
 
     def _work(self, loop: asyncio.AbstractEventLoop) -> None:
-        for message, delivery, on_end in iter(self._jobs.get, None):
-            self._ended.append((on_end, delivery, self._handle(message)))
+        for messages, on_end in iter(self._jobs.get, None):
+            self._ended.append((on_end, self._handle(messages)))
             # One wake-up serves every handler that ends before the loop gets to it.
             if not self._is_report_due:
                 self._is_report_due = True
                 loop.call_soon_threadsafe(self._report)
 
-    def _handle(self, message: Message) -> BaseException | None:
+    def _handle(self, messages: list[Message]) -> BaseException | None:
         try:
-            if inspect.iscoroutine(result := self._handler(message)):
+            if inspect.iscoroutine(result := self._handler(messages)):
                 result.close()
                 # An ack would lose a message that nothing has handled.
                 return TypeError("the handler is async, so it needs AsyncKeylane")
@@ -94,6 +95,6 @@ class Threads:
     def _report(self) -> None:
         self._is_report_due = False
         while self._ended:
-            on_end, delivery, raised = self._ended.popleft()
+            on_end, raised = self._ended.popleft()
             self._running -= 1
-            on_end(delivery, raised)
+            on_end(raised)

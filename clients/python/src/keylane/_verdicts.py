@@ -33,6 +33,32 @@ class DeadLetter(Verdict):
     """Sends the message to the DLQ now."""
 
 
+class FailedAt(Exception):
+    """Says which message of a batch failed, counted from 0.
+
+    Those before it are acked, and those after it are delivered again at no cost in attempts. `error` is what a handler
+    of that message alone would raise.
+    """
+
+    def __init__(self, index: int, error: BaseException) -> None:
+        if not isinstance(error, BaseException):
+            raise TypeError(f"FailedAt takes an index and an exception, not {error!r}")
+        super().__init__(index, error)
+        self.index = index
+        self.error: BaseException = error.error if isinstance(error, FailedAt) else error
+
+
+def blame(raised: BaseException, count: int) -> tuple[int, BaseException]:
+    """Which of `count` messages failed, and why."""
+    if not isinstance(raised, FailedAt):
+        return 0, raised
+    if isinstance(raised.index, int) and 0 <= raised.index < count:
+        return raised.index, raised.error
+    error = IndexError(f"the handler failed at index {raised.index!r} of a batch of {count}")
+    error.__cause__ = raised
+    return 0, error
+
+
 def to_nack(raised: BaseException) -> NackOptions:
     match raised:
         case Release():

@@ -13,6 +13,24 @@ DeliveryState: TypeAlias = Literal[
     "waiting", "in_flight", "retrying", "held", "acked", "dead_lettered", "skipped", "discarded", "filtered", "expired"
 ]
 Action: TypeAlias = Literal["pause", "resume", "unblock", "skip", "seek", "redrive", "discard"]
+Health: TypeAlias = Literal["trouble", "notice", "ok"]
+Cause: TypeAlias = Literal[
+    "retained",
+    "paused",
+    "no_consumer",
+    "held_lanes",
+    "in_flight_limit",
+    "group_limit",
+    "rate_limit",
+    "long_lease",
+    "retrying_lanes",
+    "paused_lanes",
+    "hot_key",
+    "catching_up",
+    "old_message",
+    "dead_letters",
+]
+"""A later broker may add more."""
 
 
 class PublishOptions(TypedDict, total=False):
@@ -77,6 +95,7 @@ class BrowseOptions(KeySelector, total=False):
 
 class ReceiveOptions(TypedDict, total=False):
     max_messages: int
+    max_per_key: int
     wait: Duration
     lease: Duration
     consumer: str
@@ -122,6 +141,30 @@ class RetryPolicy(TypedDict, total=False):
     on_exhausted: Literal["dead_letter", "hold"]
 
 
+class Filter(TypedDict, total=False):
+    """A message must meet every condition."""
+
+    key_prefix: str
+    headers: Mapping[str, str]
+
+
+class Rate(TypedDict):
+    """A token bucket that holds `messages`, and refills evenly over `per`."""
+
+    messages: int
+    per: Duration
+
+
+class RateLimit(TypedDict, total=False):
+    per_key: Rate
+    total: Rate
+
+
+class Fairness(TypedDict):
+    separator: str
+    max_in_flight: NotRequired[int]
+
+
 class SubscriptionSettings(TypedDict, total=False):
     stream: Required[str]
     stream_project: str | None
@@ -130,6 +173,9 @@ class SubscriptionSettings(TypedDict, total=False):
     max_in_flight: int
     retry: RetryPolicy
     dead_letter_retention: Duration
+    filter: Filter | None
+    rate_limit: RateLimit | None
+    fairness: Fairness | None
 
 
 class Resource(TypedDict):
@@ -176,6 +222,32 @@ class SubscriptionStats(TypedDict):
     paused: bool
     catching_up: bool
     lanes: dict[LaneState, int]
+    filtered: int
+    groups: int
+    groups_at_limit: int
+
+
+class Finding(TypedDict):
+    cause: Cause
+    health: Health
+    summary: str
+    key: str | None
+
+
+class Minute(TypedDict):
+    at: str
+    published: int
+    acked: int
+    failed: int
+
+
+class Diagnosis(TypedDict):
+    health: Health
+    summary: str
+    findings: list[Finding]
+    stats: SubscriptionStats
+    minutes: list[Minute]
+    counted_since: str
 
 
 class Subscription(_Declared):
@@ -186,6 +258,9 @@ class Subscription(_Declared):
     max_in_flight: int
     retry: RetryPolicy
     dead_letter_retention: str
+    filter: Filter | None
+    rate_limit: RateLimit | None
+    fairness: Fairness | None
     stats: SubscriptionStats | None
 
 

@@ -12,7 +12,7 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::Failure;
+use super::{Failure, lease::Failed};
 use crate::{Cause, Client, Error, calls::new_request_id};
 
 const WAIT: keylane_model::Duration = keylane_model::Duration::from_secs(20);
@@ -24,6 +24,7 @@ pub(super) struct Calls {
     client: Client,
     subscription: Name,
     consumer: Option<Label>,
+    max_per_key: u32,
     /// Sent with every call, so that extending in time depends on no two clocks agreeing.
     pub lease: Duration,
     pub stopping: watch::Sender<bool>,
@@ -35,9 +36,10 @@ impl Calls {
         subscription: Name,
         consumer: Option<Label>,
         lease: Option<Duration>,
+        max_per_key: u32,
     ) -> Result<Self, Error> {
-        let mut calls =
-            Self { client, subscription, consumer, lease: Duration::ZERO, stopping: watch::Sender::new(false) };
+        let stopping = watch::Sender::new(false);
+        let mut calls = Self { client, subscription, consumer, max_per_key, lease: Duration::ZERO, stopping };
         calls.lease = match lease {
             Some(lease) => lease,
             None => calls.persist(|| calls.client.subscription(&calls.subscription)).await?.lease.to_std(),
@@ -49,9 +51,9 @@ impl Calls {
         *self.stopping.borrow()
     }
 
-    /// Waits for up to `most` messages.
-    pub async fn poll(&self, most: usize) -> Result<Vec<Delivery>, Error> {
-        let request = self.request(most);
+    /// Waits for messages to fill `slots`.
+    pub async fn poll(&self, slots: usize) -> Result<Vec<Delivery>, Error> {
+        let request = self.request(slots);
         let mut stopping = self.stopping.subscribe();
         let receive = || self.client.receive(&self.subscription, Receive { wait: Some(WAIT), ..request.clone() });
         tokio::select! {
@@ -63,17 +65,26 @@ impl Calls {
         Ok(reclaimed.ok().and_then(Result::ok).unwrap_or_default().messages)
     }
 
-    /// Acks, and asks for as many messages in the same call. It never waits, so the next acks are not held up.
-    pub async fn exchange(&self, receipts: Vec<String>) -> Result<Vec<Delivery>, Error> {
-        if self.is_stopping() {
-            self.report(self.client.ack(&self.subscription, receipts).await);
+    /// Acks, and asks to fill `slots` in the same call. It never waits, so the next acks are not held up.
+    pub async fn exchange(&self, receipts: Vec<String>, slots: usize) -> Result<Vec<Delivery>, Error> {
+        if slots == 0 || self.is_stopping() {
+            self.ack(receipts).await;
             return Ok(Vec::new());
         }
-        let most = receipts.len();
-        let request = Receive { ack: Some(receipts), ..self.request(most) };
+        let request = Receive { ack: Some(receipts), ..self.request(slots) };
         let received = self.persist(|| self.client.receive(&self.subscription, request.clone())).await?;
         self.report(Ok(received.acks));
         Ok(received.messages)
+    }
+
+    /// A nack is charged to the first message that is not acked, so it is only a release unless the ack is confirmed.
+    pub async fn fail(&self, Failed { handled, receipt, mut failure }: Failed) {
+        if let Some(handled) = handled
+            && !self.ack(vec![handled]).await
+        {
+            failure = Failure::release();
+        }
+        self.nack(vec![receipt], failure).await;
     }
 
     pub async fn nack(&self, receipts: Vec<String>, failure: Failure) {
@@ -88,9 +99,16 @@ impl Calls {
         reply.ok().and_then(Result::ok).unwrap_or_default()
     }
 
-    fn request(&self, most: usize) -> Receive {
+    async fn ack(&self, receipts: Vec<String>) -> bool {
+        self.report(self.persist(|| self.client.ack(&self.subscription, receipts.clone())).await)
+    }
+
+    fn request(&self, slots: usize) -> Receive {
         Receive {
-            max_messages: Some(limits::RECEIVE_MESSAGES.min(most as u32)),
+            // The fewest whole batches that fill every slot even if each key has just one message.
+            max_messages: Some(limits::RECEIVE_MESSAGES.min((slots as u32).next_multiple_of(self.max_per_key))),
+            // A broker from before batches refuses the field.
+            max_per_key: (self.max_per_key > 1).then_some(self.max_per_key),
             consumer: self.consumer.clone(),
             lease: Some(keylane_model::Duration::from_std(self.lease)),
             request_id: Some(new_request_id()),
@@ -112,12 +130,14 @@ impl Calls {
         }
     }
 
-    fn report(&self, settled: Result<Vec<ReceiptResult>, Error>) {
+    /// Answers whether every receipt was settled.
+    fn report(&self, settled: Result<Vec<ReceiptResult>, Error>) -> bool {
         match settled.map(|results| results.iter().filter(|result| result.status != ReceiptStatus::Ok).count()) {
-            Ok(0) => {}
+            Ok(0) => return true,
             Ok(count) => warn!(subscription = %self.subscription, count, "leases were lost before they were settled"),
             Err(error) => warn!(subscription = %self.subscription, %error, "cannot settle, so the leases will run out"),
         }
+        false
     }
 }
 

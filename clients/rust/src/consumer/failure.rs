@@ -13,12 +13,13 @@ pub struct Failure {
     action: NackAction,
     error: Option<String>,
     after: Option<Duration>,
+    pub(super) index: usize,
 }
 
 impl Failure {
     /// Spends an attempt. The lane waits out the subscription's backoff.
     pub fn retry(error: impl Display) -> Self {
-        Self { action: NackAction::Retry, error: Some(error.to_string()), after: None }
+        Self { action: NackAction::Retry, error: Some(error.to_string()), after: None, index: 0 }
     }
 
     /// Spends an attempt. The lane waits this long in place of the backoff.
@@ -28,7 +29,7 @@ impl Failure {
 
     /// Gives the message back without spending an attempt.
     pub fn release() -> Self {
-        Self { action: NackAction::Release, error: None, after: None }
+        Self { action: NackAction::Release, error: None, after: None, index: 0 }
     }
 
     /// Spends no attempt. The lane waits this long.
@@ -39,6 +40,12 @@ impl Failure {
     /// Sends the message to the DLQ now.
     pub fn dead_letter(error: impl Display) -> Self {
         Self { action: NackAction::DeadLetter, ..Self::retry(error) }
+    }
+
+    /// Says which message of a batch failed, counted from 0. Those before it are acked, and those after it are
+    /// delivered again at no cost in attempts. Without this, it is the first.
+    pub fn at(self, index: usize) -> Self {
+        Self { index, ..self }
     }
 
     pub(super) fn is_plain_retry(&self) -> bool {

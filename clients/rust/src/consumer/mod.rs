@@ -1,7 +1,8 @@
-//! Running a handler on each message of a subscription.
+//! Running a handler on each message of a subscription, or on each batch of one key's messages.
 
 mod calls;
 mod failure;
+mod lease;
 mod message;
 mod slots;
 
@@ -13,12 +14,14 @@ use self::{calls::Calls, slots::Slots};
 pub use self::{failure::Failure, message::Message};
 use crate::{Client, Error};
 
-/// A consumer that has yet to start. See [`Client::consume`].
+/// A consumer that has yet to start. See [`Client::consume`] and [`Client::consume_batches`].
 #[must_use = "nothing is consumed until `run` or `run_until` is awaited"]
-pub struct Consume<H> {
+pub struct Consume<H, Input = Message> {
     client: Client,
     subscription: Name,
     handler: H,
+    input: fn(Vec<Message>) -> Input,
+    max_per_key: u32,
     concurrency: usize,
     lease: Option<Duration>,
     name: Option<Label>,
@@ -31,24 +34,49 @@ impl Client {
         H: Fn(Message) -> F,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        // In a pod, this is the pod's name.
-        let name = env::var("HOSTNAME").ok().and_then(|name| name.parse().ok());
-        Consume {
-            client: self.clone(),
-            subscription: subscription.clone(),
-            handler,
-            concurrency: 10,
-            lease: None,
-            name,
-        }
+        Consume::new(self, subscription, 1, handler, |mut messages| messages.swap_remove(0))
+    }
+
+    /// Runs `handler` on up to `max_per_key` consecutive messages of one key, in order. `Ok` acks them all. A
+    /// [`Failure`] or a panic nacks the first, unless [`Failure::at`] names another.
+    ///
+    /// # Panics
+    /// Unless `max_per_key` is from 1 to 100.
+    pub fn consume_batches<H, F>(&self, subscription: &Name, max_per_key: u32, handler: H) -> Consume<H, Vec<Message>>
+    where
+        H: Fn(Vec<Message>) -> F,
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        assert!((1..=limits::RECEIVE_MESSAGES).contains(&max_per_key), "max_per_key must be from 1 to 100");
+        Consume::new(self, subscription, max_per_key, handler, |messages| messages)
     }
 }
 
-impl<H, F> Consume<H>
+impl<H, Input, F> Consume<H, Input>
 where
-    H: Fn(Message) -> F,
+    H: Fn(Input) -> F,
     F: Future<Output = Result<(), Failure>> + Send + 'static,
 {
+    fn new(
+        client: &Client,
+        subscription: &Name,
+        max_per_key: u32,
+        handler: H,
+        input: fn(Vec<Message>) -> Input,
+    ) -> Self {
+        Self {
+            client: client.clone(),
+            subscription: subscription.clone(),
+            handler,
+            input,
+            max_per_key,
+            concurrency: 10,
+            lease: None,
+            // In a pod, this is the pod's name.
+            name: env::var("HOSTNAME").ok().and_then(|name| name.parse().ok()),
+        }
+    }
+
     /// How many handlers run at once: 10 by default.
     ///
     /// # Panics
@@ -76,12 +104,12 @@ where
     /// Like [`run`](Self::run), but once `stop` resolves it takes no more messages, and returns when the running
     /// handlers have ended and been settled. Dropping the future aborts them instead.
     pub async fn run_until(self, stop: impl Future) -> Result<(), Error> {
-        let Self { client, subscription, handler, concurrency, lease, name } = self;
+        let Self { client, subscription, handler, input, max_per_key, concurrency, lease, name } = self;
         tokio::pin!(stop);
         let calls = tokio::select! {
-            calls = Calls::new(client, subscription, name, lease) => calls?,
+            calls = Calls::new(client, subscription, name, lease, max_per_key) => calls?,
             _ = &mut stop => return Ok(()),
         };
-        Slots::new(calls, handler, concurrency).run_until(stop).await
+        Slots::new(calls, move |messages| handler(input(messages)), concurrency).run_until(stop).await
     }
 }

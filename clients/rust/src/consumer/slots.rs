@@ -1,14 +1,21 @@
-//! The consumer's loop. It has `concurrency` slots, and each is free, promised to a receive, or taken by a message
-//! until that is settled. So nothing is leased that cannot start at once.
+//! The consumer's loop. It has `concurrency` slots, and each is free, promised to a receive, or taken by a lease
+//! until that is settled. So no single message is leased that cannot start at once.
+//!
+//! A receive counts messages and not keys, so one that has room for a whole batch may bring more leases than it has
+//! slots. Those wait for a handler, and the slots are overdrawn until enough leases are settled.
 
-use std::{collections::HashMap, mem, pin::Pin, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    pin::Pin,
+    sync::Arc,
+    time::Duration,
+};
 
 use keylane_model::{
     limits,
     wire::{Delivery, ReceiptResult, ReceiptStatus},
 };
 use tokio::{
-    sync::watch,
     task::{self, JoinError, JoinSet},
     time::{self, Instant, MissedTickBehavior},
 };
@@ -17,6 +24,7 @@ use tracing::warn;
 use super::{
     Failure, Message,
     calls::{Calls, is_final},
+    lease::Lease,
 };
 use crate::Error;
 
@@ -24,13 +32,6 @@ use crate::Error;
 const BEATS_PER_LEASE: u32 = 3;
 /// Acks wait for handlers younger than this, so that quick ones which start together share one call.
 const GATHERING: Duration = Duration::from_millis(1);
-
-struct Lease {
-    receipt: String,
-    lost: watch::Sender<bool>,
-    started_at: Instant,
-    confirmed_at_beat: u64,
-}
 
 #[derive(Clone, Copy)]
 enum Call {
@@ -49,8 +50,10 @@ struct Reply {
 pub(super) struct Slots<H> {
     calls: Arc<Calls>,
     handler: H,
-    free: usize,
-    leases: HashMap<task::Id, Lease>,
+    concurrency: usize,
+    free: isize,
+    waiting: VecDeque<(Lease, Vec<Message>)>,
+    running: HashMap<task::Id, Lease>,
     acks: Vec<String>,
     is_polling: bool,
     is_exchanging: bool,
@@ -63,15 +66,17 @@ pub(super) struct Slots<H> {
 
 impl<H, F> Slots<H>
 where
-    H: Fn(Message) -> F,
+    H: Fn(Vec<Message>) -> F,
     F: Future<Output = Result<(), Failure>> + Send + 'static,
 {
     pub fn new(calls: Calls, handler: H, concurrency: usize) -> Self {
         Self {
             calls: Arc::new(calls),
             handler,
-            free: concurrency,
-            leases: HashMap::new(),
+            concurrency,
+            free: concurrency as isize,
+            waiting: VecDeque::new(),
+            running: HashMap::new(),
             acks: Vec::new(),
             is_polling: false,
             is_exchanging: false,
@@ -88,6 +93,7 @@ where
         let mut beats = time::interval(self.calls.lease.max(limits::LEASE_MIN.to_std()) / BEATS_PER_LEASE);
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            self.dispatch();
             let acks_due = self.exchange();
             self.poll();
             if self.handlers.is_empty() && self.replies.is_empty() {
@@ -110,34 +116,62 @@ where
         }
     }
 
+    /// Gives waiting leases to idle handlers. Those that are lost, or that a stop overtakes, are released.
+    fn dispatch(&mut self) {
+        let (is_stopping, mut unwanted) = (self.calls.is_stopping(), Vec::new());
+        while (is_stopping || self.running.len() < self.concurrency)
+            && let Some((mut lease, messages)) = self.waiting.pop_front()
+        {
+            if is_stopping || lease.is_lost() {
+                unwanted.push(lease.receipt().to_owned());
+            } else {
+                lease.started_at = Instant::now();
+                let task = self.handlers.spawn((self.handler)(messages));
+                self.running.insert(task.id(), lease);
+            }
+        }
+        if !unwanted.is_empty() {
+            let calls = self.calls.clone();
+            self.nack(unwanted.len(), async move { calls.nack(unwanted, Failure::release()).await });
+        }
+    }
+
     /// Sends the acks, or says when they are due if they are still being gathered.
     fn exchange(&mut self) -> Option<Instant> {
         if self.is_exchanging || self.acks.is_empty() {
             return None;
         }
-        let due = self.leases.values().map(|lease| lease.started_at + GATHERING).max();
+        let due = self.running.values().map(|lease| lease.started_at + GATHERING).max();
         let due = due.filter(|due| *due > Instant::now());
         if due.is_none() {
-            let (calls, receipts) = (self.calls.clone(), mem::take(&mut self.acks));
+            let count = self.acks.len().min(limits::REQUEST_ITEMS);
+            let (calls, receipts) = (self.calls.clone(), self.acks.drain(..count).collect());
             self.is_exchanging = true;
-            self.spawn(Call::Exchange, receipts.len(), async move { calls.exchange(receipts).await });
+            self.free += count as isize;
+            let slots = self.promise(count);
+            self.spawn(Call::Exchange, slots, async move { calls.exchange(receipts, slots).await });
         }
         due
     }
 
     fn poll(&mut self) {
         if !self.is_polling && self.free > 0 && !self.calls.is_stopping() {
-            let (calls, slots) = (self.calls.clone(), self.free.min(limits::RECEIVE_MESSAGES as usize));
+            let (calls, slots) = (self.calls.clone(), self.promise(limits::RECEIVE_MESSAGES as usize));
             self.is_polling = true;
-            self.free -= slots;
             self.spawn(Call::Poll, slots, async move { calls.poll(slots).await });
         }
     }
 
-    fn nack(&mut self, receipts: Vec<String>, failure: Failure) {
-        let calls = self.calls.clone();
-        self.spawn(Call::Nack, receipts.len(), async move {
-            calls.nack(receipts, failure).await;
+    /// Takes up to `most` of the free slots.
+    fn promise(&mut self, most: usize) -> usize {
+        let slots = self.free.clamp(0, most as isize);
+        self.free -= slots;
+        slots as usize
+    }
+
+    fn nack(&mut self, slots: usize, call: impl Future<Output = ()> + Send + 'static) {
+        self.spawn(Call::Nack, slots, async move {
+            call.await;
             Ok(Vec::new())
         });
     }
@@ -166,53 +200,48 @@ where
             }
             Vec::new()
         });
-        self.free += slots.saturating_sub(deliveries.len());
-        if !self.calls.is_stopping() {
-            deliveries.into_iter().for_each(|delivery| self.start(delivery));
-        } else if !deliveries.is_empty() {
-            self.nack(deliveries.into_iter().map(|delivery| delivery.receipt).collect(), Failure::release());
-        }
-    }
-
-    fn start(&mut self, delivery: Delivery) {
-        let (lost, watcher) = watch::channel(false);
-        let lease =
-            Lease { receipt: delivery.receipt.clone(), lost, started_at: Instant::now(), confirmed_at_beat: self.beat };
-        let task = self.handlers.spawn((self.handler)(Message { delivery, lost: watcher }));
-        self.leases.insert(task.id(), lease);
+        let leases = Lease::all_in(deliveries, self.beat);
+        self.free += slots as isize - leases.len() as isize;
+        self.waiting.extend(leases);
     }
 
     fn on_handled(&mut self, ended: Result<(task::Id, Result<(), Failure>), JoinError>) {
         let (id, outcome) = ended.unwrap_or_else(|panic| (panic.id(), Err(Failure::retry(panic))));
-        let Lease { receipt, lost, .. } = self.leases.remove(&id).expect("every handler has a lease");
+        let lease = self.running.remove(&id).expect("every handler has a lease");
         match outcome {
-            Ok(()) => self.acks.push(receipt),
-            // It was told to stop, so the failure is not the message's.
-            Err(failure) if failure.is_plain_retry() && *lost.borrow() => self.nack(vec![receipt], Failure::release()),
-            Err(failure) => self.nack(vec![receipt], failure),
+            Ok(()) => self.acks.push(lease.receipt().to_owned()),
+            Err(failure) => {
+                let (calls, failed) = (self.calls.clone(), lease.fail(failure));
+                self.nack(1, async move { calls.fail(failed).await });
+            }
         }
+    }
+
+    fn leases(&mut self) -> impl Iterator<Item = &mut Lease> {
+        self.running.values_mut().chain(self.waiting.iter_mut().map(|(lease, _)| lease))
     }
 
     fn on_beat(&mut self) {
         self.beat += 1;
-        if self.leases.is_empty() {
-            return;
+        let (beat, mut receipts) = (self.beat, Vec::new());
+        for lease in self.leases() {
+            if beat - lease.confirmed_at_beat >= BEATS_PER_LEASE.into() {
+                lease.lose();
+            }
+            receipts.push(lease.receipt().to_owned());
         }
-        for lease in self.leases.values().filter(|lease| self.beat - lease.confirmed_at_beat >= BEATS_PER_LEASE.into())
-        {
-            lease.lost.send_replace(true);
+        for receipts in receipts.chunks(limits::REQUEST_ITEMS) {
+            let (calls, receipts) = (self.calls.clone(), receipts.to_vec());
+            self.extensions.spawn(async move { (beat, calls.extend(receipts).await) });
         }
-        let (calls, beat) = (self.calls.clone(), self.beat);
-        let receipts = self.leases.values().map(|lease| lease.receipt.clone()).collect();
-        self.extensions.spawn(async move { (beat, calls.extend(receipts).await) });
     }
 
     fn on_extended(&mut self, beat: u64, results: Vec<ReceiptResult>) {
         let statuses: HashMap<_, _> = results.into_iter().map(|result| (result.receipt, result.status)).collect();
-        for lease in self.leases.values_mut() {
-            match statuses.get(&lease.receipt) {
+        for lease in self.leases() {
+            match statuses.get(lease.receipt()) {
                 Some(ReceiptStatus::Ok) => lease.confirmed_at_beat = lease.confirmed_at_beat.max(beat),
-                Some(ReceiptStatus::LeaseLost) => drop(lease.lost.send_replace(true)),
+                Some(ReceiptStatus::LeaseLost) => lease.lose(),
                 None => {}
             }
         }
