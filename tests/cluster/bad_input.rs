@@ -69,6 +69,43 @@ fn a_subscription_takes_exactly_the_values_that_the_api_does() {
 }
 
 #[test]
+fn flow_control_takes_exactly_the_values_that_the_api_does() {
+    let (_turn, namespace) = (Shared::turn(), Namespace::fresh());
+    let headers = |count| Value::from_iter((0..count).map(|number| (format!("h{number}"), "")));
+    // Each é is two bytes.
+    let mut cases = vec![
+        (json!({"filter": {}, "rateLimit": {}}), ""),
+        (json!({"filter": {"keyPrefix": "é".repeat(256), "headers": {}}}), ""),
+        (json!({"filter": {"keyPrefix": "é".repeat(257)}}), "spec.filter.keyPrefix"),
+        (json!({"filter": {"keyPrefix": ""}}), "spec.filter.keyPrefix"),
+        (json!({"filter": {"headers": headers(32)}}), ""),
+        (json!({"filter": {"headers": headers(33)}}), "spec.filter.headers"),
+        (json!({"filter": {"headers": {"a": "é".repeat(4095), "b": ""}}}), ""),
+        (json!({"filter": {"headers": {"a": "é".repeat(4095), "é": ""}}}), "spec.filter.headers"),
+        (json!({"filter": {"headers": {"type": 7}}}), "spec.filter.headers.type"),
+        (json!({"rateLimit": {"perKey": {"messages": 1, "per": "1ms"}}}), ""),
+        (json!({"rateLimit": {"total": {"messages": 1_000_000_000, "per": "365d"}}}), ""),
+        (json!({"rateLimit": {"perKey": {"messages": 0, "per": "1s"}}}), "spec.rateLimit.perKey.messages"),
+        (json!({"rateLimit": {"total": {"messages": 1_000_000_001, "per": "1s"}}}), "spec.rateLimit.total.messages"),
+        (json!({"rateLimit": {"perKey": {"messages": 1, "per": "0s"}}}), "spec.rateLimit.perKey.per"),
+        (json!({"rateLimit": {"total": {"messages": 1, "per": "365d1ms"}}}), "spec.rateLimit.total.per"),
+        (json!({"fairness": {"separator": "é".repeat(16), "maxInFlight": 1_000_000}}), ""),
+        (json!({"fairness": {"separator": "é".repeat(17)}}), "spec.fairness.separator"),
+        (json!({"fairness": {"separator": ""}}), "spec.fairness.separator"),
+        (json!({"fairness": {"separator": "/", "maxInFlight": 0}}), "spec.fairness.maxInFlight"),
+    ];
+    cases.iter_mut().for_each(|(spec, _)| spec["streamRef"] = json!({"name": "orders"}));
+    check(&namespace, &numbered("Subscription", cases));
+
+    // kubectl itself would refuse this one, and the whole list with it.
+    let spec = json!({"streamRef": {"name": "orders"}, "rateLimit": {"total": {}}, "fairness": {}});
+    let refusal = namespace.try_with("apply --validate=false", &[resource("Subscription", "bare", spec)]).unwrap_err();
+    for field in ["spec.rateLimit.total.messages", "spec.rateLimit.total.per", "spec.fairness.separator"] {
+        assert!(refusal.contains(&format!("{field}: Required")), "{refusal}");
+    }
+}
+
+#[test]
 fn a_broker_needs_one_database_and_an_access_needs_a_scope() {
     let (_turn, namespace) = (Shared::turn(), Namespace::fresh());
     let both = json!({"evaluation": {}, "uriSecretRef": {"name": "mongodb"}});

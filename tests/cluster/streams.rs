@@ -1,7 +1,7 @@
 //! The life of Streams and Subscriptions: settings, sharing, deletion and coming back.
 
 use keylane_tests::{Project, assert_has, number};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::fixtures::{Namespace, Orders, Shared, condition, declarations, resource, system};
 
@@ -15,6 +15,46 @@ fn once_ready_the_new_settings_are_in_force_and_the_api_cannot_change_them() {
     shop.ready("klstream/orders");
     orders.try_publish().refused(413, "too_large");
     orders.client.put("/v1/streams/orders", json!({})).refused(409, "managed_by_kubernetes");
+}
+
+#[test]
+fn flow_control_changes_while_running_and_a_refused_change_leaves_it_in_force() {
+    let (_turn, shop) = (Shared::turn(), Namespace::fresh());
+    let orders = Orders::declare(&shop, None);
+    let subscription = |mut spec: Value| {
+        spec["streamRef"] = json!({"name": "orders"});
+        spec["lease"] = json!("1h");
+        [resource("Subscription", "billing", spec)]
+    };
+    let change = |spec| {
+        shop.apply(&subscription(spec));
+        shop.ready("klsub/billing");
+    };
+    let publish = |key: &str, kind: &str| {
+        let message = json!({"key": key, "headers": {"type": kind}, "payload": key});
+        orders.client.post("/v1/streams/orders/messages", message).expect(201);
+    };
+    let leased = || orders.try_receive(10).ok()["messages"].as_array().expect("messages").len();
+
+    change(json!({"filter": {"keyPrefix": "eu", "headers": {"type": "paid"}},
+                  "fairness": {"separator": "/", "maxInFlight": 1}}));
+    ["eu/1", "eu/2", "eu/3", "eu/4", "us/1"].into_iter().for_each(|key| publish(key, "paid"));
+    publish("eu/5", "placed");
+    assert_eq!(leased(), 1);
+    assert_has(orders.stats(), json!({"backlog": 4, "filtered": 2, "groups_at_limit": 1}));
+
+    change(json!({"rateLimit": {"total": {"messages": 2, "per": "1d"}}}));
+    assert_eq!(leased(), 2);
+
+    let zero = subscription(json!({"rateLimit": {"total": {"messages": 0, "per": "1d"}}}));
+    assert!(shop.try_with("apply", &zero).unwrap_err().contains("spec.rateLimit.total.messages"));
+    shop.ready("klsub/billing");
+    assert_eq!(leased(), 0);
+    assert_eq!(orders.stats()["lanes"]["throttled"], 1);
+
+    change(json!({}));
+    publish("us/2", "placed");
+    assert_eq!(leased(), 2);
 }
 
 #[test]
