@@ -8,7 +8,7 @@ use keylane_model::{
 };
 use keylane_tests::history::{Change, FlowControl, Span};
 
-use crate::{caller::Caller, dice::Dice};
+use crate::{caller::Caller, dice::Dice, workload::Habits};
 
 /// Which features a run uses.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,7 +18,7 @@ pub struct Features {
     fairness: bool,
     batches: bool,
     /// Whether their settings change during the faults.
-    pub changing: bool,
+    changing: bool,
 }
 
 /// Keys fall into two groups by `/`, into four by `-`, and each into its own by any other separator.
@@ -28,11 +28,11 @@ pub fn key(number: u64) -> Key {
 
 impl Features {
     pub fn roll(dice: &Dice) -> Self {
-        if dice.percent(35) {
+        if dice.percent(25) {
             return Self::default();
         }
-        let [filter, rate_limit, fairness, batches, changing] = [45, 45, 50, 60, 40].map(|chance| dice.percent(chance));
-        Self { filter, rate_limit, fairness, batches, changing: changing && (filter || rate_limit || fairness) }
+        let [filter, rate_limit, fairness, batches, changing] = [45, 55, 55, 65, 45].map(|chance| dice.percent(chance));
+        Self { filter, rate_limit, fairness, batches, changing }
     }
 
     /// Tokens are spent on retries too, and a failure in a batch wastes those of the rest.
@@ -75,11 +75,11 @@ fn filter(dice: &Dice) -> Filter {
     }
 }
 
-/// Rates that a backlog runs into, and that publishers do not outrun for long.
+/// Rates that publishers outrun. Some buckets take longer to fill than a failover does, so one that is forgotten shows.
 fn rate_limit(dice: &Dice, keys: u64) -> RateLimit {
     let rate = |buckets: u64| {
         let messages = *dice.pick(&[1, 2, 5, 12]);
-        Rate { messages, per: Duration::from_millis(u64::from(messages) * buckets * dice.roll(30..=90) + 1) }
+        Rate { messages, per: Duration::from_millis(u64::from(messages) * buckets * dice.roll(100..=800) + 1) }
     };
     let (per_key, total) = *dice.pick(&[(true, false), (false, true), (true, true)]);
     RateLimit { per_key: per_key.then(|| rate(keys)), total: total.then(|| rate(1)) }
@@ -101,21 +101,19 @@ pub async fn put(caller: &Caller, subscription: &Name, settings: &SubscriptionSe
     caller.history.lock().changes.push(change);
 }
 
-/// Changes one setting at a time, so that the others are seen to last through a change.
-pub async fn change_until(
+/// Changes one setting at a time, so that the others are seen to last through a change. It ends by easing the limits.
+pub async fn steer_until(
     caller: Arc<Caller>,
     (subscription, settings, mut current): (Name, SubscriptionSettings, FlowControl),
-    roll: impl Fn(&Dice) -> FlowControl,
+    Habits { features, keys, .. }: Habits,
     until: u64,
 ) {
     let (cluster, dice) = (&caller.cluster, &caller.cluster.dice);
-    loop {
+    while cluster.now() < until {
         dice.wait(0..=3000).await;
-        if cluster.now() >= until {
-            return;
-        }
-        let (before, rolled) = (current.clone(), roll(dice));
+        let (before, rolled) = (current.clone(), features.flow_control(dice, keys));
         match dice.roll(0..=2) {
+            _ if cluster.now() >= until || !features.changing => {}
             0 => current.filter = rolled.filter,
             1 => current.rate_limit = rolled.rate_limit,
             _ => current.fairness = rolled.fairness,
@@ -124,4 +122,14 @@ pub async fn change_until(
             put(&caller, &subscription, &settings, current.clone()).await;
         }
     }
+    if current.rate_limit.is_some() {
+        put(&caller, &subscription, &settings, eased(current)).await;
+    }
+}
+
+/// With rates at which a backlog drains soon.
+pub fn eased(flow_control: FlowControl) -> FlowControl {
+    let ease = |rate: Rate| Rate { per: Duration::from_millis(rate.per.as_millis() / 10), ..rate };
+    let ease_both = |limit: RateLimit| RateLimit { per_key: limit.per_key.map(ease), total: limit.total.map(ease) };
+    FlowControl { rate_limit: flow_control.rate_limit.map(ease_both), ..flow_control }
 }

@@ -26,7 +26,7 @@ use crate::{
     consumer::consume,
     dice::Dice,
     faults::{Fault, TRUSTED_SKEW_MILLIS, inflict},
-    flow_control::{self, Features, change_until, key},
+    flow_control::{self, Features, eased, key, steer_until},
     operations::{Operation, by_key, drain},
     workload::{Habits, message, publish_until},
 };
@@ -100,10 +100,8 @@ pub async fn run(seed: u64, narrate: bool) -> Report {
     for _ in 0..dice.roll(1..=3) {
         publishers.spawn(publish_until(caller.clone(), plan.habits, cluster.now() + plan.millis));
     }
-    let Habits { features, keys, .. } = plan.habits;
-    for subscription in declared.into_iter().filter(|_| features.changing) {
-        let roll = move |dice: &Dice| features.flow_control(dice, keys);
-        publishers.spawn(change_until(caller.clone(), subscription, roll, cluster.now() + plan.millis));
+    for subscription in declared {
+        publishers.spawn(steer_until(caller.clone(), subscription, plan.habits, cluster.now() + plan.millis));
     }
     for subscription in plan.subscriptions.iter().flat_map(|name| [name; 2]) {
         let goes_on = goes_on.clone();
@@ -203,7 +201,7 @@ async fn operate(caller: &Caller, plan: &Plan, ending: &Ending, report: &mut Rep
     // What comes back must neither expire nor die again before it is counted.
     let patient = json!({"stream": caller.stream, "retry": {"max_attempts": "unlimited", "initial_backoff": "0s"}});
     caller.insist(async |session| session.put_stream(&caller.stream, Default::default()).await).await;
-    let flow_control = plan.habits.features.flow_control(dice, plan.habits.keys);
+    let flow_control = eased(plan.habits.features.flow_control(dice, plan.habits.keys));
     let filter = flow_control.filter.clone().unwrap_or_default();
     flow_control::put(caller, subscription, &request(&patient), flow_control).await;
 
