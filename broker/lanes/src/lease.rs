@@ -14,6 +14,7 @@ use crate::{
 pub struct LeaseRequest {
     pub max_messages: usize,
     pub max_per_key: u8,
+    pub max_keys: usize,
     pub lease: Option<Duration>,
     pub consumer: Option<Label>,
     pub request_id: Option<Label>,
@@ -21,7 +22,7 @@ pub struct LeaseRequest {
 
 impl Default for LeaseRequest {
     fn default() -> Self {
-        Self { max_messages: 1, max_per_key: 1, lease: None, consumer: None, request_id: None }
+        Self { max_messages: 1, max_per_key: 1, max_keys: usize::MAX, lease: None, consumer: None, request_id: None }
     }
 }
 
@@ -100,7 +101,7 @@ impl Subscription {
     fn choose(&self, request: &LeaseRequest, log_start: Position) -> Vec<(Position, u8)> {
         let (mut chosen, mut bytes) = (Vec::new(), 0);
         let mut left = request.max_messages.min(self.buckets.total_tokens());
-        for lane in self.lanes.ready().take(self.room().min(left)) {
+        for lane in self.lanes.ready().take(self.room().min(request.max_keys).min(left)) {
             let most = match request.max_per_key {
                 // A lane is ready only while its key has a token.
                 1 => 1,

@@ -23,7 +23,7 @@ impl Call for Receive {
     type Reply = Received;
 
     async fn run(&self, owner: &Owner, subject: &Subject) -> Answer<Received> {
-        let (id, wire::Receive { max_messages, max_per_key, wait, consumer, lease, request_id, ack }) =
+        let (id, wire::Receive { max_messages, max_per_key, max_keys, wait, consumer, lease, request_id, ack }) =
             (subject.subscription()?, &self.0);
         owner.check_whole()?;
         let texts = ack.as_deref().unwrap_or_default();
@@ -32,6 +32,7 @@ impl Call for Receive {
         let request = LeaseRequest {
             max_messages: max_messages.or(*max_per_key).unwrap_or(1) as usize,
             max_per_key: per_turn as u8,
+            max_keys: max_keys.map_or(usize::MAX, |most| most as usize),
             lease: *lease,
             consumer: consumer.clone(),
             request_id: request_id.clone(),

@@ -15,6 +15,8 @@ pub(crate) struct Activity {
     pub since: Time,
     published: Minutes,
     settled: BTreeMap<SubscriptionId, Minutes>,
+    /// Those of `published` that a filter left out.
+    filtered: BTreeMap<SubscriptionId, Minutes>,
 }
 
 /// Only those in which something happened.
@@ -34,7 +36,7 @@ impl Minutes {
 
 impl Activity {
     pub(super) fn new(since: Time) -> Self {
-        Self { since, published: Minutes::default(), settled: BTreeMap::new() }
+        Self { since, published: Minutes::default(), settled: BTreeMap::new(), filtered: BTreeMap::new() }
     }
 
     pub(super) fn record(&mut self, stream: &Stream, entry: &Entry) {
@@ -52,7 +54,12 @@ impl Activity {
                         Outcome::Released => {}
                     }
                 }
-                Fact::Unsubscribed(id) => drop(self.settled.remove(id)),
+                Fact::Filtered(left_out) => {
+                    left_out
+                        .counts()
+                        .for_each(|(id, count)| self.filtered.entry(id).or_default().current(now).published += count);
+                }
+                Fact::Unsubscribed(id) => drop((self.settled.remove(id), self.filtered.remove(id))),
                 _ => {}
             }
         }
@@ -60,6 +67,9 @@ impl Activity {
 
     pub fn of(&self, id: SubscriptionId, now: Time) -> Vec<Minute> {
         let mut minutes: BTreeMap<_, _> = self.published.0.iter().map(|minute| (minute.at, *minute)).collect();
+        for filtered in self.filtered.get(&id).into_iter().flat_map(|minutes| &minutes.0) {
+            minutes.entry(filtered.at).and_modify(|minute| minute.published -= filtered.published);
+        }
         for settled in self.settled.get(&id).into_iter().flat_map(|minutes| &minutes.0) {
             let published = minutes.get(&settled.at).map_or(0, |minute| minute.published);
             minutes.insert(settled.at, Minute { published, ..*settled });

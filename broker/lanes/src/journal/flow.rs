@@ -85,6 +85,11 @@ impl LeftOut {
         })
     }
 
+    /// How many messages each subscription does not take.
+    pub fn counts(&self) -> impl Iterator<Item = (SubscriptionId, u64)> {
+        self.subscriptions.iter().map(|(id, bits)| (*id, bits.iter().map(|byte| u64::from(byte.count_ones())).sum()))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.subscriptions.is_empty()
     }

@@ -22,6 +22,15 @@ impl Driver {
 }
 
 #[test]
+fn a_receive_takes_no_more_keys_than_it_asks_for() {
+    let mut it = Driver::new();
+    it.publish("a1 b1 b2 c1 d1");
+    let request = LeaseRequest { max_messages: 100, max_per_key: 50, max_keys: 2, ..LeaseRequest::default() };
+    assert_eq!(it.receive_with(request), "a1 b1 b2");
+    assert_eq!(it.receive(), "c1 d1");
+}
+
+#[test]
 fn a_batch_is_one_lease_with_one_fence() {
     let mut it = Driver::new();
     it.change_subscription(|config| config.settings.max_in_flight = 2);

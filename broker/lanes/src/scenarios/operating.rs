@@ -14,7 +14,7 @@ use crate::{
 
 impl Driver {
     fn receive_refusal(&mut self) -> Option<Code> {
-        let request = LeaseRequest { max_per_key: 1, max_messages: 1, lease: None, consumer: None, request_id: None };
+        let request = LeaseRequest::default();
         refusal(self.stream.lease(self.id, &request))
     }
 

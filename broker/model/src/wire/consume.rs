@@ -21,6 +21,10 @@ pub struct Receive {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 100)]
     pub max_per_key: Option<u32>,
+    /// The most keys in the reply, such as one for each idle handler of batches. It defaults to `max_messages`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 100)]
+    pub max_keys: Option<u32>,
     /// How long to wait for a first message: `0s` by default, and at most `25s`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Duration>,
@@ -43,6 +47,7 @@ impl Receive {
     pub fn validate(&self) -> Result<(), Problem> {
         FieldError::unless_within("max_messages", self.max_messages.unwrap_or(1), 1, limits::RECEIVE_MESSAGES)?;
         FieldError::unless_within("max_per_key", self.max_per_key.unwrap_or(1), 1, limits::RECEIVE_MESSAGES)?;
+        FieldError::unless_within("max_keys", self.max_keys.unwrap_or(1), 1, limits::RECEIVE_MESSAGES)?;
         FieldError::unless_within("wait", self.wait.unwrap_or_default(), Duration::ZERO, limits::WAIT_MAX)?;
         check_lease(self.lease)?;
         check_count("ack", self.ack.as_ref().map_or(0, Vec::len))

@@ -64,7 +64,7 @@ pub enum Cause {
 pub struct Minute {
     /// Its start.
     pub at: Time,
-    /// Messages that joined the stream's log.
+    /// Messages that joined the stream's log, and passed the subscription's filter.
     pub published: u64,
     pub acked: u64,
     /// Attempts that were nacked or ran out.
