@@ -46,7 +46,7 @@ def test_a_consumer_of_single_messages_does_not_ask_for_batches(client, proxy, a
     client.consume()
 
     assert client.started()["batch"] == [first]
-    assert "max_per_key" not in proxy.calls("receive")[0].body
+    assert not {"max_per_key", "max_keys"} & proxy.calls("receive")[0].body.keys()
 
 
 def test_a_plain_error_fails_the_first_message_alone(client, api):
@@ -119,41 +119,50 @@ def test_a_failure_outside_the_batch_acks_nothing_and_says_so(client, api):
     assert (api.stats()["backlog"], api.stats()["dead_letters"]) == (2, 0)
 
 
-def test_keys_beyond_the_idle_handlers_wait_and_no_more_are_leased_meanwhile(client, proxy, api):
+def test_a_busy_consumer_leaves_other_keys_unleased(client, proxy, api):
     subscribe(api)
-    ids = api.publish(*"abcdefgh")
+    api.publish(*"abcdef")
     client.consume_batches(5, concurrency=2)
-    running = [client.started(), client.started()]
-    for verdict, in_flight in (("ack", 4), ("dead_letter", 3), ("ack", 2)):
-        client.finish(running.pop(0), verdict, error="no")
-        running.append(client.started())
-        api.await_stats(in_flight=in_flight)
-        assert (client.unread(), len(proxy.calls("receive"))) == ([], 1)
+    first, _ = client.started(), client.started()
+    assert (api.stats()["in_flight"], api.stats()["lanes"]["ready"]) == (2, 4)
+    client.finish(first)
+    assert client.started()["key"] == "c"
+    assert [(call.body["max_keys"], call.body["max_messages"]) for call in proxy.calls("receive")] == [(2, 10), (1, 5)]
 
-    for _ in range(3):
-        client.finish(running.pop(0))
-        running.append(client.started())
-    assert [len(api.attempts(message_id)) for message_id in ids] == [1] * 8
+    others = client.call("receive", "billing", max_messages=10, max_keys=2)["messages"]
+    assert [(message["key"], message["attempt"]) for message in others] == [("d", 1), ("e", 1)]
+    assert client.unread() == []
 
 
-def test_running_and_waiting_batches_are_extended_with_a_receipt_each(client, proxy, api):
+def test_more_handlers_than_one_receive_can_fill_are_all_used(client, proxy, api):
+    subscribe(api)
+    api.publish(*map(str, range(151)))
+    client.consume_batches(99, concurrency=150)
+    for _ in range(150):
+        client.started()
+
+    asked = [(call.body["max_keys"], call.body["max_messages"]) for call in proxy.calls("receive")]
+    assert (asked, api.stats()["in_flight"]) == ([(100, 100), (50, 100)], 150)
+
+
+def test_batches_are_extended_with_a_receipt_each(client, proxy, api):
     subscribe(api, lease="9s")
     ids = api.publish("ann", "ann", "bob", "bob")
-    client.consume_batches(4, concurrency=1)
-    running = client.started()
+    client.consume_batches(4, concurrency=2)
+    running = [client.started(), client.started()]
     # Three extensions span a whole lease.
     assert [len(call.body["receipts"]) for call in proxy.await_calls("extend", 4)[:4]] == [2] * 4
     assert client.unread() == []
-    client.finish(running)
-    client.finish(client.started())
+    for handler in running:
+        client.finish(handler)
 
     api.await_stats(backlog=0)
     assert [api.outcomes(message_id) for message_id in ids] == [["acked"]] * 4
 
 
-def test_a_batch_that_is_cut_off_is_told_and_a_waiting_one_does_not_start(client, proxy, api):
+def test_a_batch_that_is_cut_off_is_told_and_released(client, proxy, api):
     subscribe(api)
-    api.publish("ann", "ann", "bob")
+    api.publish("ann", "ann")
     proxy.spoil("extend", *[drop_request] * 10_000)
     proxy.spoil("receive", lambda forward: forward(), Gate(then=drop_request))
     client.consume_batches(3, concurrency=1, lease="1s")
@@ -162,22 +171,21 @@ def test_a_batch_that_is_cut_off_is_told_and_a_waiting_one_does_not_start(client
     client.await_lost(handler)
     client.finish(handler, "throw", at=1, error="interrupted")
     proxy.await_calls("receive", 2)
-    assert [call.body["action"] for call in proxy.calls("nack")] == ["release"] * 2
+    assert [call.body["action"] for call in proxy.calls("nack")] == ["release"]
     assert client.unread() == []
 
 
-def test_a_stop_releases_the_waiting_batches_and_waits_for_the_running_ones(client, api):
+def test_a_stop_waits_for_a_running_batch(client, api):
     subscribe(api)
-    ids = api.publish("ann", "ann", "ann", "bob", "bob")
+    ids = api.publish("ann", "ann", "ann", "bob")
     consumer = client.consume_batches(5, concurrency=1)
     handler = client.started()
     client.call("stop")
-    api.await_stats(runnable_lanes=2, in_flight=1)
-    assert client.unread() == []
+    assert (api.stats()["in_flight"], client.unread()) == (1, [])
 
     client.finish(handler, "throw", at=1, error="no")
     client.result(consumer)
-    assert [api.outcomes(message_id) for message_id in ids] == [["acked"], ["nacked"], [], ["released"], []]
+    assert [api.outcomes(message_id) for message_id in ids] == [["acked"], ["nacked"], [], []]
 
 
 def test_a_stop_releases_a_batch_that_was_on_its_way(client, proxy, api):
@@ -192,21 +200,6 @@ def test_a_stop_releases_a_batch_that_was_on_its_way(client, proxy, api):
     client.result(consumer)
     assert [api.outcomes(message_id) for message_id in ids] == [["released"], []]
     assert (api.stats()["in_flight"], client.unread()) == (0, [])
-
-
-def test_more_leases_than_one_call_can_name_are_extended(client, proxy, api):
-    subscribe(api, max_in_flight=2000)
-    client.consume_batches(99, concurrency=1000, lease="15s")
-    # So that the last receive has 50 slots, and asks for 99 messages.
-    api.publish(*map(str, range(50)))
-    api.await_stats(in_flight=50)
-    api.publish(*map(str, range(50, 1050)))
-
-    def extended():
-        replies = [json.loads(call.reply.body) for call in proxy.calls("extend") if call.reply]
-        return {result["receipt"] for reply in replies for result in reply["results"] if result["status"] == "ok"}
-
-    eventually("over 1,000 leases are extended", lambda: len(extended()) > 1000)
 
 
 def test_a_bad_option_is_refused_before_any_call(client, proxy):

@@ -1,8 +1,5 @@
 // The consumer's loop. It has `concurrency` slots, and each is free, promised to a receive, or taken by a lease
-// until that is settled. So no single message is leased that cannot start at once.
-//
-// A receive counts messages and not keys, so one that has room for a whole batch may bring more leases than it has
-// slots. Those wait for a handler, and the slots are overdrawn until enough leases are settled.
+// until that is settled. So nothing is leased that cannot start at once.
 
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
@@ -11,7 +8,7 @@ import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promi
 import { milliseconds } from "./duration.js";
 import { isFinal, type KeylaneError } from "./errors.js";
 import { encode } from "./json.js";
-import { leaseLost, Leases, REQUEST_RECEIPTS } from "./leases.js";
+import { leaseLost, Leases } from "./leases.js";
 import { path } from "./paths.js";
 import { type Call, jittered, type Transport } from "./transport.js";
 import type { Delivery, Duration, NackOptions, ReceiptResult, Received, Subscription } from "./types.js";
@@ -64,17 +61,27 @@ export interface Stop {
 }
 
 interface Lease {
-  messages: Batch;
+  deliveries: Delivery[];
   /** The last receipt, which acks, extends or releases the whole lease. */
   receipt: string;
-  signal: AbortSignal;
+}
+
+/** The leases in a reply, where the messages of a key are next to each other. */
+function leasesIn(deliveries: Delivery[]): Lease[] {
+  const leases: Lease[] = [];
+  let start = 0;
+  for (const [index, { key, receipt }] of deliveries.entries()) {
+    if (deliveries[index + 1]?.key === key) continue;
+    leases.push({ deliveries: deliveries.slice(start, index + 1), receipt });
+    start = index + 1;
+  }
+  return leases;
 }
 
 export class Consumer {
   readonly #transport: Transport;
   readonly #route: string;
   readonly #handler: BatchHandler;
-  readonly #concurrency: number;
   readonly #maxPerKey: number;
   readonly #name: string;
   readonly #onError: NonNullable<ConsumeOptions["onError"]>;
@@ -83,8 +90,6 @@ export class Consumer {
   /** Sent with every call, so that extending in time depends on no two clocks agreeing. */
   #lease: Duration | undefined;
   #free: number;
-  #waiting: Lease[] = [];
-  #running = 0;
   #acks: string[] = [];
   #polling = false;
   #exchanging = false;
@@ -103,7 +108,6 @@ export class Consumer {
     this.#transport = transport;
     this.#route = path`subscriptions/${subscription}`;
     this.#handler = handler;
-    this.#concurrency = concurrency;
     this.#maxPerKey = maxPerKey;
     this.#name = name;
     this.#onError = options.onError ?? ((error) => console.error(`keylane: consuming ${subscription}:`, error));
@@ -128,8 +132,6 @@ export class Consumer {
       const call = { body: encode({ receipts, lease: this.#lease }), signal: AbortSignal.timeout(leaseMs) };
       return (await this.#transport.call<{ results: ReceiptResult[] }>("POST", `${this.#route}/extend`, call)).results;
     });
-    // Not at once, because a handler may stop the consumer while it is being started.
-    signal.addEventListener("abort", () => queueMicrotask(() => this.#advance()));
     await new Promise<void>((resolve) => {
       this.#onIdle = resolve;
       this.#advance();
@@ -140,23 +142,9 @@ export class Consumer {
 
   /** Makes whichever calls are due. It runs again whenever a task ends. */
   #advance(): void {
-    this.#dispatch();
     if (!this.#exchanging && this.#acks.length > 0) this.#spawn(this.#exchange());
     if (!this.#polling && this.#free > 0 && !this.#stopping.signal.aborted) this.#spawn(this.#poll());
     if (this.#tasks === 0) this.#onIdle?.();
-  }
-
-  /** Gives waiting leases to idle handlers. Those that are lost, or that a stop overtakes, are released. */
-  #dispatch(): void {
-    const stopping = this.#stopping.signal.aborted;
-    const unwanted: string[] = [];
-    while (stopping || this.#running < this.#concurrency) {
-      const lease = this.#waiting.shift();
-      if (!lease) break;
-      if (stopping || lease.signal.aborted) unwanted.push(lease.receipt);
-      else this.#spawn(this.#handle(lease));
-    }
-    if (unwanted.length > 0) this.#spawn(this.#release(unwanted));
   }
 
   #spawn(task: Promise<void>): void {
@@ -175,9 +163,10 @@ export class Consumer {
   /** Waits for messages to fill the free slots. */
   async #poll(): Promise<void> {
     const { signal } = this.#stopping;
-    const slots = this.#promise(RECEIVE_MESSAGES);
+    const slots = Math.min(this.#free, RECEIVE_MESSAGES);
     const [route, request] = [`${this.#route}/receive`, this.#request(slots)];
     this.#polling = true;
+    this.#free -= slots;
     const body = encode({ ...request, wait: `${WAIT_MS}ms` });
     const received = await this.#persist<Received>("POST", route, { body, holdMs: WAIT_MS, signal }).catch(
       (error: unknown) => {
@@ -188,7 +177,7 @@ export class Consumer {
       },
     );
     this.#polling = false;
-    this.#fill(slots, received?.messages ?? []);
+    await this.#fill(slots, received?.messages ?? []);
   }
 
   /** Acks, and asks to fill those slots in the same call. It never waits, so the next acks are not held up. */
@@ -197,17 +186,15 @@ export class Consumer {
     try {
       // Handlers that end together share one call.
       await nextTurn();
-      const ack = this.#acks.splice(0, REQUEST_RECEIPTS);
-      this.#free += ack.length;
-      const slots = this.#promise(ack.length);
-      if (slots === 0 || this.#stopping.signal.aborted) {
+      const ack = this.#acks.splice(0);
+      if (this.#stopping.signal.aborted) {
         await this.#settle("ack", ack);
         return;
       }
-      const body = encode({ ...this.#request(slots), ack });
+      const body = encode({ ...this.#request(ack.length), ack });
       const { messages, acks } = await this.#persist<Received>("POST", `${this.#route}/receive`, { body });
       this.#reportLost(acks);
-      this.#fill(slots, messages);
+      await this.#fill(ack.length, messages);
     } catch (error) {
       if (isFinal(error)) throw error;
       this.#onError(error);
@@ -216,66 +203,51 @@ export class Consumer {
     }
   }
 
-  /** Takes up to `most` of the free slots. */
-  #promise(most: number): number {
-    const slots = Math.max(0, Math.min(this.#free, most));
-    this.#free -= slots;
-    return slots;
-  }
-
   #request(slots: number): object {
-    // The fewest whole batches that fill every slot even if each key has just one message.
-    const maxMessages = Math.min(Math.ceil(slots / this.#maxPerKey) * this.#maxPerKey, RECEIVE_MESSAGES);
-    // A broker from before batches refuses the field.
-    const maxPerKey = this.#maxPerKey > 1 ? this.#maxPerKey : undefined;
-    return { maxMessages, maxPerKey, consumer: this.#name, lease: this.#lease, requestId: randomUUID() };
+    const maxKeys = Math.min(slots, RECEIVE_MESSAGES);
+    const maxMessages = Math.min(maxKeys * this.#maxPerKey, RECEIVE_MESSAGES);
+    // A broker from before batches refuses their fields.
+    const batches = this.#maxPerKey > 1 ? { maxPerKey: this.#maxPerKey, maxKeys } : {};
+    return { maxMessages, ...batches, consumer: this.#name, lease: this.#lease, requestId: randomUUID() };
   }
 
-  #fill(slots: number, deliveries: Delivery[]): void {
-    this.#free += slots;
-    let start = 0;
-    for (const [index, { key, receipt }] of deliveries.entries()) {
-      if (deliveries[index + 1]?.key === key) continue;
-      const signal = this.#leases.hold(receipt);
-      const messages = deliveries
-        .slice(start, index + 1)
-        .map((delivery) => Object.assign(delivery, { traceparent: delivery.headers.traceparent, signal }));
-      this.#waiting.push({ messages: messages as Batch, receipt, signal });
-      this.#free--;
-      start = index + 1;
+  async #fill(slots: number, deliveries: Delivery[]): Promise<void> {
+    const leases = leasesIn(deliveries);
+    this.#free += slots - leases.length;
+    if (!this.#stopping.signal.aborted) {
+      for (const lease of leases) this.#spawn(this.#handle(lease));
+    } else if (leases.length > 0) {
+      const receipts = leases.map((lease) => lease.receipt);
+      await this.#settle("nack", receipts, { action: "release" });
     }
   }
 
-  async #handle(lease: Lease): Promise<void> {
-    this.#running++;
+  async #handle({ deliveries, receipt }: Lease): Promise<void> {
+    const signal = this.#leases.hold(receipt);
+    const messages = deliveries.map((delivery) =>
+      Object.assign(delivery, { traceparent: delivery.headers.traceparent, signal }),
+    ) as Batch;
     try {
       // A copy, which the handler may take apart.
-      await this.#handler([...lease.messages]);
-      this.#acks.push(lease.receipt);
+      await this.#handler([...messages]);
+      this.#leases.drop(receipt);
+      this.#acks.push(receipt);
     } catch (thrown) {
-      this.#spawn(this.#fail(lease, thrown));
-    } finally {
-      this.#leases.drop(lease.receipt);
-      this.#running--;
+      this.#leases.drop(receipt);
+      await this.#fail(messages, thrown);
     }
   }
 
-  async #fail({ messages, receipt, signal }: Lease, thrown: unknown): Promise<void> {
+  async #fail(messages: Batch, thrown: unknown): Promise<void> {
     const { index, cause } = blame(thrown, messages.length);
-    const [handled, failed] = [messages[index - 1], messages[index]];
+    const [handled, failed = messages[0]] = [messages[index - 1], messages[index]];
     // A handler that was told to stop has not failed because of its message.
-    const verdict = signal.aborted && !isVerdict(cause) ? new Release() : cause;
+    const verdict = failed.signal.aborted && !isVerdict(cause) ? new Release() : cause;
     // A nack is charged to the first message that is not acked, so it is only a release unless the ack is confirmed.
     const isFirst = !handled || (await this.#settle("ack", [handled.receipt]));
-    await this.#settle("nack", [failed?.receipt ?? receipt], toNack(isFirst ? verdict : new Release()));
+    await this.#settle("nack", [failed.receipt], toNack(isFirst ? verdict : new Release()));
     this.#free++;
     if (!isVerdict(verdict)) this.#onError(cause, failed);
-  }
-
-  async #release(receipts: string[]): Promise<void> {
-    for (const receipt of receipts) this.#leases.drop(receipt);
-    await this.#settle("nack", receipts, { action: "release" });
-    this.#free += receipts.length;
   }
 
   /** Resolves to whether every receipt was settled. */

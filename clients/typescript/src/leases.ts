@@ -1,12 +1,10 @@
-// Keeps a consumer's leases alive, and tells a handler when its lease is lost.
+// Keeps the leases of running handlers alive, and tells a handler when its lease is lost.
 
 import { KeylaneError } from "./errors.js";
 import type { ReceiptResult } from "./types.js";
 
 /** Leases are extended at every beat, and one that goes this many beats unconfirmed is taken for lost. */
 const BEATS_PER_LEASE = 3;
-/** The most receipts in one call. */
-export const REQUEST_RECEIPTS = 1000;
 
 type Extend = (receipts: string[]) => Promise<ReceiptResult[]>;
 
@@ -16,7 +14,7 @@ export class Leases {
   #beat = 0;
 
   start(leaseMs: number, extend: Extend): void {
-    this.#timer = setInterval(() => this.#onBeat(extend), leaseMs / BEATS_PER_LEASE);
+    this.#timer = setInterval(() => void this.#extendAll(extend), leaseMs / BEATS_PER_LEASE);
   }
 
   /** The signal is aborted if the lease is lost. */
@@ -34,18 +32,14 @@ export class Leases {
     clearInterval(this.#timer);
   }
 
-  #onBeat(extend: Extend): void {
+  async #extendAll(extend: Extend): Promise<void> {
     const beat = ++this.#beat;
+    if (this.#held.size === 0) return;
     for (const { lost, confirmedAtBeat } of this.#held.values()) {
       if (beat - confirmedAtBeat >= BEATS_PER_LEASE) lost.abort(leaseLost("could not be extended in time"));
     }
-    const receipts = [...this.#held.keys()];
-    while (receipts.length > 0) void this.#confirm(extend(receipts.splice(0, REQUEST_RECEIPTS)), beat);
-  }
-
-  async #confirm(extension: Promise<ReceiptResult[]>, beat: number): Promise<void> {
     // A failure shows as beats that go unconfirmed.
-    for (const { receipt, status } of await extension.catch(() => [])) {
+    for (const { receipt, status } of await extend([...this.#held.keys()]).catch(() => [])) {
       const lease = this.#held.get(receipt);
       if (lease && status === "ok") lease.confirmedAtBeat = Math.max(lease.confirmedAtBeat, beat);
       else lease?.lost.abort(leaseLost("was lost"));

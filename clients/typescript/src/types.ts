@@ -73,6 +73,8 @@ export interface ReceiveOptions {
   maxMessages?: number;
   /** Leases up to this many consecutive messages of a key together. Acking one acks those before it. */
   maxPerKey?: number;
+  /** The most keys in the reply, such as one for each idle handler of batches. */
+  maxKeys?: number;
   wait?: Duration;
   lease?: Duration;
   consumer?: string;

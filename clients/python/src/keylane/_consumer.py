@@ -1,23 +1,19 @@
 """The consumer's loop.
 
-It has `concurrency` slots, and each is free, promised to a receive, or taken by a lease until that is settled. So no
-single message is leased that cannot start at once.
-
-A receive counts messages and not keys, so one that has room for a whole batch may bring more leases than it has slots.
-Those wait for a handler, and the slots are overdrawn until enough leases are settled.
+It has `concurrency` slots, and each is free, promised to a receive, or taken by a lease until that is settled. So
+nothing is leased that cannot start at once.
 """
 
 import asyncio
 import functools
 import itertools
 import socket
-from collections import deque
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, Self
 
-from ._consumer_calls import RECEIVE_MESSAGES, REQUEST_RECEIPTS, ConsumerCalls, log
+from ._consumer_calls import RECEIVE_MESSAGES, ConsumerCalls, log
 from ._runners import LeaseLost, Runner
 from ._transport import Transport
 from ._verdicts import Release, Verdict, blame, to_nack
@@ -30,21 +26,8 @@ _BEATS_PER_LEASE = 3
 
 @dataclass(slots=True)
 class _Lease:
-    deliveries: list[Delivery]
+    lost: LeaseLost
     confirmed_at_beat: int
-    is_lost: bool = False
-    # What its handler watches, once that has started.
-    watched: LeaseLost | None = None
-
-    @property
-    def receipt(self) -> str:
-        """The last receipt, which acks, extends or releases the whole lease."""
-        return self.deliveries[-1]["receipt"]
-
-    def lose(self) -> None:
-        self.is_lost = True
-        if self.watched:
-            self.watched.set()
 
 
 class AsyncConsumer:
@@ -66,9 +49,9 @@ class AsyncConsumer:
             raise ValueError("max_per_key must be a whole number from 1 to 100")
         self._calls = ConsumerCalls(transport, subscription, name or socket.gethostname(), lease, max_per_key)
         self._runner = runner
-        self._free = self._idle_handlers = concurrency
+        self._free = concurrency
+        # By the last receipt, which acks, extends or releases the whole lease.
         self._leases: dict[str, _Lease] = {}
-        self._waiting: deque[_Lease] = deque()
         self._acks: list[str] = []
         self._beat = 0
         self._is_polling = self._is_exchanging = False
@@ -98,7 +81,6 @@ class AsyncConsumer:
         if (lease_seconds := await self._calls.lease_seconds()) is None:
             return
         heartbeat = asyncio.create_task(self._keep_leases(lease_seconds))
-        self._calls.stopping.add_done_callback(lambda _: self._advance())
         try:
             self._advance()
             await self._drained.wait()
@@ -119,37 +101,14 @@ class AsyncConsumer:
 
     def _advance(self) -> None:
         """Makes whichever calls are due. It runs again whenever a call or a handler ends."""
-        if self._drained.is_set():
-            return
-        self._dispatch()
         if self._acks and not self._is_exchanging:
             self._is_exchanging = True
             self._spawn(self._exchange())
-        if self._free > 0 and not self._is_polling and not self._calls.stopping.done():
+        if self._free and not self._is_polling and not self._calls.stopping.done():
             self._is_polling = True
-            self._spawn(self._poll(self._promise(RECEIVE_MESSAGES)))
+            self._spawn(self._poll())
         if not self._pending and not self._leases:
             self._drained.set()
-
-    def _dispatch(self) -> None:
-        """Gives waiting leases to idle handlers. Those that are lost, or that a stop overtakes, are released."""
-        is_stopping, unwanted = self._calls.stopping.done(), []
-        while self._waiting and (is_stopping or self._idle_handlers):
-            lease = self._waiting.popleft()
-            if is_stopping or lease.is_lost:
-                del self._leases[lease.receipt]
-                unwanted.append(lease.receipt)
-            else:
-                self._idle_handlers -= 1
-                lease.watched = self._runner.start(lease.deliveries, functools.partial(self._on_handled, lease))
-        if unwanted:
-            self._spawn(self._nack(unwanted, {"action": "release"}))
-
-    def _promise(self, most: int) -> int:
-        """Takes up to `most` of the free slots."""
-        slots = max(0, min(self._free, most))
-        self._free -= slots
-        return slots
 
     def _spawn(self, call: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(call)
@@ -165,16 +124,16 @@ class AsyncConsumer:
             self.stop()
         self._advance()
 
-    async def _poll(self, slots: int) -> None:
+    async def _poll(self) -> None:
+        slots = min(self._free, RECEIVE_MESSAGES)
+        self._free -= slots
         self._fill(slots, await self._calls.poll(slots))
         self._is_polling = False
 
     async def _exchange(self) -> None:
-        receipts, self._acks = self._acks[:REQUEST_RECEIPTS], self._acks[REQUEST_RECEIPTS:]
-        self._free += len(receipts)
-        slots = self._promise(len(receipts))
+        receipts, self._acks = self._acks, []
         try:
-            self._fill(slots, await self._calls.exchange(receipts, slots))
+            self._fill(len(receipts), await self._calls.exchange(receipts))
         finally:
             self._is_exchanging = False
 
@@ -183,25 +142,28 @@ class AsyncConsumer:
         self._free += len(receipts)
 
     def _fill(self, slots: int, deliveries: list[Delivery]) -> None:
-        leases = [_Lease([*batch], self._beat) for _, batch in itertools.groupby(deliveries, itemgetter("key"))]
-        self._free += slots - len(leases)
-        self._leases.update((lease.receipt, lease) for lease in leases)
-        self._waiting += leases
+        batches = [[*batch] for _, batch in itertools.groupby(deliveries, itemgetter("key"))]
+        self._free += slots - len(batches)
+        if not self._calls.stopping.done():
+            for batch in batches:
+                lost = self._runner.start(batch, functools.partial(self._on_handled, batch))
+                self._leases[batch[-1]["receipt"]] = _Lease(lost, self._beat)
+        elif batches:
+            self._spawn(self._nack([batch[-1]["receipt"] for batch in batches], {"action": "release"}))
 
-    def _on_handled(self, lease: _Lease, raised: BaseException | None) -> None:
+    def _on_handled(self, batch: list[Delivery], raised: BaseException | None) -> None:
         if self._drained.is_set():
             return
-        del self._leases[lease.receipt]
-        self._idle_handlers += 1
+        lease = self._leases.pop(receipt := batch[-1]["receipt"])
         if raised is None:
-            self._acks.append(lease.receipt)
+            self._acks.append(receipt)
         else:
-            self._fail(lease, *blame(raised, len(lease.deliveries)))
+            self._fail(lease, batch, *blame(raised, len(batch)))
         self._advance()
 
-    def _fail(self, lease: _Lease, index: int, raised: BaseException) -> None:
-        failed, handled = lease.deliveries[index], lease.deliveries[index - 1]["receipt"] if index else None
-        if lease.is_lost and not isinstance(raised, Verdict):
+    def _fail(self, lease: _Lease, batch: list[Delivery], index: int, raised: BaseException) -> None:
+        failed, handled = batch[index], batch[index - 1]["receipt"] if index else None
+        if lease.lost.is_set() and not isinstance(raised, Verdict):
             # It was told to stop, so the failure is not the message's.
             raised = Release()
         if not isinstance(raised, Verdict):
@@ -215,12 +177,9 @@ class AsyncConsumer:
                 self._beat = beat
                 for lease in self._leases.values():
                     if beat - lease.confirmed_at_beat >= _BEATS_PER_LEASE:
-                        lease.lose()
-                receipts = list(self._leases)
-                for start in range(0, len(receipts), REQUEST_RECEIPTS):
-                    extensions.create_task(
-                        self._extend(receipts[start : start + REQUEST_RECEIPTS], beat, lease_seconds)
-                    )
+                        lease.lost.set()
+                if self._leases:
+                    extensions.create_task(self._extend(list(self._leases), beat, lease_seconds))
 
     async def _extend(self, receipts: list[str], beat: int, lease_seconds: float) -> None:
         for result in await self._calls.extend(receipts, lease_seconds):
@@ -229,4 +188,4 @@ class AsyncConsumer:
             if result["status"] == "ok":
                 lease.confirmed_at_beat = max(lease.confirmed_at_beat, beat)
             else:
-                lease.lose()
+                lease.lost.set()

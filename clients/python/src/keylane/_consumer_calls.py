@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 from typing import Any
 
 from ._spelling import encode, path, seconds
@@ -11,7 +10,6 @@ from .errors import ForeignReplyError, KeylaneError
 from .types import Delivery, Duration, NackOptions, ReceiptResult
 
 RECEIVE_MESSAGES = 100
-REQUEST_RECEIPTS = 1000
 # All in seconds.
 _WAIT = 20
 _OUTAGE_PAUSE = 1
@@ -52,13 +50,13 @@ class ConsumerCalls:
         reply = reply or await self._within(_RECLAIM_TIMEOUT, "/receive", request)
         return reply["messages"] if reply else []
 
-    async def exchange(self, receipts: list[str], slots: int) -> list[Delivery]:
-        """Acks, and asks to fill `slots` in the same call. It never waits, so the next acks are not held up."""
-        if not slots or self.stopping.done():
+    async def exchange(self, receipts: list[str]) -> list[Delivery]:
+        """Acks, and asks to fill those slots in the same call. It never waits, so the next acks are not held up."""
+        if self.stopping.done():
             await self._settle("/ack", {"receipts": receipts})
             return []
         try:
-            reply = await self._persist("POST", "/receive", encode(self._request(slots) | {"ack": receipts}))
+            reply = await self._persist("POST", "/receive", encode(self._request(len(receipts)) | {"ack": receipts}))
         except KeylaneError as error:
             if _is_final(error):
                 raise
@@ -80,11 +78,11 @@ class ConsumerCalls:
         return reply["results"] if reply else []
 
     def _request(self, slots: int) -> dict[str, object]:
-        # The fewest whole batches that fill every slot even if each key has just one message.
-        most = min(math.ceil(slots / self._max_per_key) * self._max_per_key, RECEIVE_MESSAGES)
+        keys = min(slots, RECEIVE_MESSAGES)
+        most = min(keys * self._max_per_key, RECEIVE_MESSAGES)
         request = {"max_messages": most, "consumer": self._name, "lease": self._lease, "request_id": new_request_id()}
-        # A broker from before batches refuses the field.
-        return request | {"max_per_key": self._max_per_key} if self._max_per_key > 1 else request
+        # A broker from before batches refuses their fields.
+        return request | {"max_per_key": self._max_per_key, "max_keys": keys} if self._max_per_key > 1 else request
 
     async def _settle(self, route: str, request: object) -> bool:
         """Whether every receipt was settled."""

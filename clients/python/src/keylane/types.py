@@ -96,6 +96,7 @@ class BrowseOptions(KeySelector, total=False):
 class ReceiveOptions(TypedDict, total=False):
     max_messages: int
     max_per_key: int
+    max_keys: int
     wait: Duration
     lease: Duration
     consumer: str

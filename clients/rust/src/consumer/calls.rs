@@ -65,12 +65,13 @@ impl Calls {
         Ok(reclaimed.ok().and_then(Result::ok).unwrap_or_default().messages)
     }
 
-    /// Acks, and asks to fill `slots` in the same call. It never waits, so the next acks are not held up.
-    pub async fn exchange(&self, receipts: Vec<String>, slots: usize) -> Result<Vec<Delivery>, Error> {
-        if slots == 0 || self.is_stopping() {
+    /// Acks, and asks to fill those slots in the same call. It never waits, so the next acks are not held up.
+    pub async fn exchange(&self, receipts: Vec<String>) -> Result<Vec<Delivery>, Error> {
+        if self.is_stopping() {
             self.ack(receipts).await;
             return Ok(Vec::new());
         }
+        let slots = receipts.len();
         let request = Receive { ack: Some(receipts), ..self.request(slots) };
         let received = self.persist(|| self.client.receive(&self.subscription, request.clone())).await?;
         self.report(Ok(received.acks));
@@ -104,11 +105,13 @@ impl Calls {
     }
 
     fn request(&self, slots: usize) -> Receive {
+        let keys = limits::RECEIVE_MESSAGES.min(slots as u32);
+        // A broker from before batches refuses their fields.
+        let is_batched = self.max_per_key > 1;
         Receive {
-            // The fewest whole batches that fill every slot even if each key has just one message.
-            max_messages: Some(limits::RECEIVE_MESSAGES.min((slots as u32).next_multiple_of(self.max_per_key))),
-            // A broker from before batches refuses the field.
-            max_per_key: (self.max_per_key > 1).then_some(self.max_per_key),
+            max_messages: Some(limits::RECEIVE_MESSAGES.min(keys * self.max_per_key)),
+            max_per_key: is_batched.then_some(self.max_per_key),
+            max_keys: is_batched.then_some(keys),
             consumer: self.consumer.clone(),
             lease: Some(keylane_model::Duration::from_std(self.lease)),
             request_id: Some(new_request_id()),

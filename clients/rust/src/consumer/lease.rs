@@ -44,10 +44,6 @@ impl Lease {
         self.receipts.last().expect("a lease has a message")
     }
 
-    pub fn is_lost(&self) -> bool {
-        *self.lost.borrow()
-    }
-
     pub fn lose(&self) {
         self.lost.send_replace(true);
     }
@@ -59,7 +55,7 @@ impl Lease {
         }
         let index = failure.index;
         // It was told to stop, so the failure is not the message's.
-        if failure.is_plain_retry() && self.is_lost() {
+        if failure.is_plain_retry() && *self.lost.borrow() {
             failure = Failure::release();
         }
         let mut take = |index: usize| mem::take(&mut self.receipts[index]);

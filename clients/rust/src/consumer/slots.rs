@@ -1,15 +1,7 @@
 //! The consumer's loop. It has `concurrency` slots, and each is free, promised to a receive, or taken by a lease
-//! until that is settled. So no single message is leased that cannot start at once.
-//!
-//! A receive counts messages and not keys, so one that has room for a whole batch may bring more leases than it has
-//! slots. Those wait for a handler, and the slots are overdrawn until enough leases are settled.
+//! until that is settled. So nothing is leased that cannot start at once.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    pin::Pin,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, mem, pin::Pin, sync::Arc, time::Duration};
 
 use keylane_model::{
     limits,
@@ -50,10 +42,8 @@ struct Reply {
 pub(super) struct Slots<H> {
     calls: Arc<Calls>,
     handler: H,
-    concurrency: usize,
-    free: isize,
-    waiting: VecDeque<(Lease, Vec<Message>)>,
-    running: HashMap<task::Id, Lease>,
+    free: usize,
+    leases: HashMap<task::Id, Lease>,
     acks: Vec<String>,
     is_polling: bool,
     is_exchanging: bool,
@@ -73,10 +63,8 @@ where
         Self {
             calls: Arc::new(calls),
             handler,
-            concurrency,
-            free: concurrency as isize,
-            waiting: VecDeque::new(),
-            running: HashMap::new(),
+            free: concurrency,
+            leases: HashMap::new(),
             acks: Vec::new(),
             is_polling: false,
             is_exchanging: false,
@@ -93,7 +81,6 @@ where
         let mut beats = time::interval(self.calls.lease.max(limits::LEASE_MIN.to_std()) / BEATS_PER_LEASE);
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            self.dispatch();
             let acks_due = self.exchange();
             self.poll();
             if self.handlers.is_empty() && self.replies.is_empty() {
@@ -116,57 +103,28 @@ where
         }
     }
 
-    /// Gives waiting leases to idle handlers. Those that are lost, or that a stop overtakes, are released.
-    fn dispatch(&mut self) {
-        let (is_stopping, mut unwanted) = (self.calls.is_stopping(), Vec::new());
-        while (is_stopping || self.running.len() < self.concurrency)
-            && let Some((mut lease, messages)) = self.waiting.pop_front()
-        {
-            if is_stopping || lease.is_lost() {
-                unwanted.push(lease.receipt().to_owned());
-            } else {
-                lease.started_at = Instant::now();
-                let task = self.handlers.spawn((self.handler)(messages));
-                self.running.insert(task.id(), lease);
-            }
-        }
-        if !unwanted.is_empty() {
-            let calls = self.calls.clone();
-            self.nack(unwanted.len(), async move { calls.nack(unwanted, Failure::release()).await });
-        }
-    }
-
     /// Sends the acks, or says when they are due if they are still being gathered.
     fn exchange(&mut self) -> Option<Instant> {
         if self.is_exchanging || self.acks.is_empty() {
             return None;
         }
-        let due = self.running.values().map(|lease| lease.started_at + GATHERING).max();
+        let due = self.leases.values().map(|lease| lease.started_at + GATHERING).max();
         let due = due.filter(|due| *due > Instant::now());
         if due.is_none() {
-            let count = self.acks.len().min(limits::REQUEST_ITEMS);
-            let (calls, receipts) = (self.calls.clone(), self.acks.drain(..count).collect());
+            let (calls, receipts) = (self.calls.clone(), mem::take(&mut self.acks));
             self.is_exchanging = true;
-            self.free += count as isize;
-            let slots = self.promise(count);
-            self.spawn(Call::Exchange, slots, async move { calls.exchange(receipts, slots).await });
+            self.spawn(Call::Exchange, receipts.len(), async move { calls.exchange(receipts).await });
         }
         due
     }
 
     fn poll(&mut self) {
         if !self.is_polling && self.free > 0 && !self.calls.is_stopping() {
-            let (calls, slots) = (self.calls.clone(), self.promise(limits::RECEIVE_MESSAGES as usize));
+            let (calls, slots) = (self.calls.clone(), self.free.min(limits::RECEIVE_MESSAGES as usize));
             self.is_polling = true;
+            self.free -= slots;
             self.spawn(Call::Poll, slots, async move { calls.poll(slots).await });
         }
-    }
-
-    /// Takes up to `most` of the free slots.
-    fn promise(&mut self, most: usize) -> usize {
-        let slots = self.free.clamp(0, most as isize);
-        self.free -= slots;
-        slots as usize
     }
 
     fn nack(&mut self, slots: usize, call: impl Future<Output = ()> + Send + 'static) {
@@ -201,13 +159,22 @@ where
             Vec::new()
         });
         let leases = Lease::all_in(deliveries, self.beat);
-        self.free += slots as isize - leases.len() as isize;
-        self.waiting.extend(leases);
+        self.free += slots.saturating_sub(leases.len());
+        if !self.calls.is_stopping() {
+            for (lease, messages) in leases {
+                let task = self.handlers.spawn((self.handler)(messages));
+                self.leases.insert(task.id(), lease);
+            }
+        } else if !leases.is_empty() {
+            let calls = self.calls.clone();
+            let receipts = leases.iter().map(|(lease, _)| lease.receipt().to_owned()).collect();
+            self.nack(leases.len(), async move { calls.nack(receipts, Failure::release()).await });
+        }
     }
 
     fn on_handled(&mut self, ended: Result<(task::Id, Result<(), Failure>), JoinError>) {
         let (id, outcome) = ended.unwrap_or_else(|panic| (panic.id(), Err(Failure::retry(panic))));
-        let lease = self.running.remove(&id).expect("every handler has a lease");
+        let lease = self.leases.remove(&id).expect("every handler has a lease");
         match outcome {
             Ok(()) => self.acks.push(lease.receipt().to_owned()),
             Err(failure) => {
@@ -217,28 +184,22 @@ where
         }
     }
 
-    fn leases(&mut self) -> impl Iterator<Item = &mut Lease> {
-        self.running.values_mut().chain(self.waiting.iter_mut().map(|(lease, _)| lease))
-    }
-
     fn on_beat(&mut self) {
         self.beat += 1;
-        let (beat, mut receipts) = (self.beat, Vec::new());
-        for lease in self.leases() {
-            if beat - lease.confirmed_at_beat >= BEATS_PER_LEASE.into() {
-                lease.lose();
-            }
-            receipts.push(lease.receipt().to_owned());
+        if self.leases.is_empty() {
+            return;
         }
-        for receipts in receipts.chunks(limits::REQUEST_ITEMS) {
-            let (calls, receipts) = (self.calls.clone(), receipts.to_vec());
-            self.extensions.spawn(async move { (beat, calls.extend(receipts).await) });
+        let (calls, beat) = (self.calls.clone(), self.beat);
+        for lease in self.leases.values().filter(|lease| beat - lease.confirmed_at_beat >= BEATS_PER_LEASE.into()) {
+            lease.lose();
         }
+        let receipts = self.leases.values().map(|lease| lease.receipt().to_owned()).collect();
+        self.extensions.spawn(async move { (beat, calls.extend(receipts).await) });
     }
 
     fn on_extended(&mut self, beat: u64, results: Vec<ReceiptResult>) {
         let statuses: HashMap<_, _> = results.into_iter().map(|result| (result.receipt, result.status)).collect();
-        for lease in self.leases() {
+        for lease in self.leases.values_mut() {
             match statuses.get(lease.receipt()) {
                 Some(ReceiptStatus::Ok) => lease.confirmed_at_beat = lease.confirmed_at_beat.max(beat),
                 Some(ReceiptStatus::LeaseLost) => lease.lose(),
