@@ -23,6 +23,27 @@ fn a_batch_is_one_lease_with_one_fence_and_max_messages_bounds_the_reply() {
 }
 
 #[test]
+fn max_keys_bounds_the_keys_of_a_reply_and_leaves_the_others_ready() {
+    let (stream, billing) = orders(json!({}));
+    stream.publish_all(numbered(12, 6));
+    assert_eq!(offsets(&billing.receive(json!({"max_keys": 2, "max_per_key": 5, "max_messages": 100}))), [0, 6, 1, 7]);
+    assert_has(billing.stats(), json!({"in_flight": 2, "lanes": {"ready": 4}}));
+    assert_eq!(offsets(&billing.receive(json!({"max_keys": 1, "max_messages": 100}))), [2]);
+    // It does not raise `max_messages`.
+    assert_eq!(offsets(&billing.receive(json!({"max_keys": 100}))), [3]);
+}
+
+#[test]
+fn max_keys_out_of_range_is_refused_and_leases_nothing() {
+    let (stream, billing) = orders(json!({}));
+    stream.publish_all(numbered(1, 1));
+    for most in [0, 101] {
+        billing.post("/receive", json!({"max_keys": most})).invalid(&["max_keys"]);
+    }
+    assert_has(billing.stats(), json!({"in_flight": 0, "lanes": {"ready": 1}}));
+}
+
+#[test]
 fn an_ack_takes_those_before_it_and_the_lane_opens_with_the_last() {
     let (stream, billing) = orders(json!({}));
     stream.publish_all(numbered(6, 1));

@@ -41,6 +41,19 @@ fn a_filtered_message_does_not_count_toward_a_backlog_limit() {
 }
 
 #[test]
+fn the_minutes_of_a_diagnosis_leave_out_what_its_filter_left_out() {
+    let (stream, billing) = orders(only_paid());
+    let audit = stream.subscribe("audit", json!({}));
+    stream.publish_all(["paid", "due", "due", "paid"].map(|kind| typed("a", kind)));
+    stream.send(typed("a", "due")).expect(201);
+    let published = [&billing, &audit].map(|subscription| {
+        let diagnosis = subscription.client.get(&subscription.path("/diagnosis")).ok();
+        column(diagnosis["minutes"].as_array().unwrap(), "published").iter().map(number).sum::<u64>()
+    });
+    assert_eq!(published, [2, 5]);
+}
+
+#[test]
 fn a_changed_filter_applies_to_later_messages_only() {
     let (stream, billing) = orders(only_paid());
     let both = || stream.publish_all(["paid", "due"].map(|kind| typed("a", kind)));
