@@ -39,6 +39,11 @@ pub fn choose(cx: &Context, namespace: &str, named: Option<&BrokerRef>) -> Resul
     }
 }
 
+/// The Broker that admits the namespace, if there is just one.
+pub fn only(cx: &Context, namespace: &str) -> Option<Binding> {
+    choose(cx, namespace, None).ok()
+}
+
 /// The Broker of a binding, if it exists and admits the namespace.
 pub fn admitting(cx: &Context, binding: &Binding, namespace: &str) -> Result<Arc<Object<Broker>>, NotReady> {
     let Some(broker) = cx.brokers.get(&binding.namespace, &binding.name) else {

@@ -7,7 +7,7 @@ use keylane_crds::Binding;
 use kube::{ResourceExt, api::Patch, runtime::events::EventType};
 use serde_json::json;
 
-use super::{Released, Tenant, broker_of, choose};
+use super::{Released, Tenant, binding, broker_of};
 use crate::{
     context::{Context, patch_params},
     controller::RECHECK,
@@ -40,8 +40,9 @@ pub async fn finish<K: Tenant>(cx: &Context, object: &Object<K>) -> Result<Durat
         Some((EventType::Warning, "LeftBehind", note))
     };
     let is_overdue = object.metadata.deletion_timestamp.as_ref().is_some_and(|at| at.0 + PATIENCE < Timestamp::now());
-    // An operator that stopped before the first status may have stored it, with the Broker that would be chosen now.
-    let event = match &broker_of(cx, object).or_else(|| choose(cx, object).ok()) {
+    // An operator that stopped before the first status may have stored it, if just one Broker admits it.
+    let only_broker = || binding::only(cx, object.own_namespace()).filter(|_| object.status.conditions.is_empty());
+    let event = match &broker_of(cx, object).or_else(only_broker) {
         None => None,
         Some(broker) if cx.brokers.get(&broker.namespace, &broker.name).is_none() => {
             left_behind(&format!("Broker {broker} does not exist."))

@@ -74,14 +74,17 @@ pub async fn reconcile<K: Tenant>(object: Arc<Object<K>>, cx: Arc<Context>) -> R
     }
     let (bound, mut facts) = (&object.status.details.broker, None);
     let broker = bound.clone().map_or_else(|| choose(&cx, &object), Ok);
+    // Where there is a choice, it is recorded before anything is stored, so that a deletion knows where to look.
+    let must_record = bound.is_none() && broker.is_ok() && binding::only(&cx, object.own_namespace()).is_none();
     let outcome = match &broker {
+        Ok(broker) if must_record => Err(pending(broker)),
         Ok(broker) => match serve(&cx, &object, broker, &mut facts).await {
             Err(Stop::Undecided) if bound.is_none() => Err(pending(broker)),
             outcome => outcome,
         },
         Err(not_ready) => Err(not_ready.clone().into()),
     };
-    if let Some(wait) = hold_first_status(&cx, &object, &outcome) {
+    if let Some(wait) = hold_first_status(&cx, &object, &outcome).filter(|_| !must_record) {
         return Ok(wait.min(RECHECK));
     }
     let counts_current = K::HAS_COUNTS.then_some(facts.is_some());
