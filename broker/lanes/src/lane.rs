@@ -86,6 +86,14 @@ impl Lane {
         Self { key, queue: VecDeque::new(), status: Status::Open, paused, trouble: None, throttled, copies_ahead: 0 }
     }
 
+    /// A queue grows by a quarter, since doubling would leave a million short ones half empty.
+    pub fn push(&mut self, item: Item) {
+        if self.queue.len() == self.queue.capacity() {
+            self.queue.reserve_exact((self.queue.len() / 4).max(2));
+        }
+        self.queue.push_back(item);
+    }
+
     pub fn head(&self) -> Option<Position> {
         self.queue.front().map(|item| item.position())
     }

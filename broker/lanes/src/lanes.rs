@@ -129,6 +129,11 @@ impl Lanes {
         self.turns.next_up().map(|id| self.get(id))
     }
 
+    /// Like [`Self::ready`], and also those that wait at their group's limit.
+    pub fn leasable(&self) -> impl Iterator<Item = &Lane> {
+        self.turns.leasable().map(|id| self.get(id))
+    }
+
     pub fn turns(&self) -> &Turns {
         &self.turns
     }
@@ -239,11 +244,32 @@ impl Lanes {
         self.extra_bytes -= lane.key.as_str().len();
         self.free.push(id);
         self.turns.remove(id);
-        if self.by_key.is_empty() && self.slots.len() > 16 * crate::STEP {
-            // A burst of keys is over: give its memory back.
-            let turns = Turns::new(self.turns.fairness().cloned());
-            *self = Self { gate: self.gate.take(), turns, ..Self::default() };
+    }
+
+    /// Gives back the memory of a burst of keys that is over. Every lane gets a new id.
+    pub fn shrink(&mut self) {
+        if self.gate.is_none() && self.slots.len() > 16 * self.len().max(crate::STEP) {
+            let order: Vec<_> = self.in_order().collect();
+            let list = order.into_iter().filter_map(|id| self.slots[id.0 as usize].take()).collect();
+            *self = Self::of(list, None, self.turns.fairness().cloned());
         }
+    }
+
+    /// Those that can be leased first, and in their turns. [`Self::of`] makes the same turns from that.
+    fn in_order(&self) -> impl Iterator<Item = LaneId> {
+        let others = self.selected(&KeySelector::All).map(|(id, _)| id).filter(|id| !self.turns.is_leasable(*id));
+        self.turns.leasable().chain(others)
+    }
+
+    fn of(list: Vec<Lane>, gate: Option<Gate>, fairness: Option<Fairness>) -> Self {
+        let (slots, by_key) = (Vec::with_capacity(list.len()), HashTable::with_capacity(list.len()));
+        let mut lanes = Self { gate, slots, by_key, turns: Turns::new(fairness), ..Self::default() };
+        for mut lane in list {
+            lane.recount_copies(0);
+            let id = lanes.add(lane);
+            lanes.refile(id, Filing::default());
+        }
+        lanes
     }
 
     fn is_gated(&self, lane: &Lane) -> bool {
@@ -291,17 +317,15 @@ fn count(counts: &mut LaneCounts, state: LaneState) -> &mut u64 {
     }
 }
 
-/// Stored as the gate and a list of lanes, those that can be leased first and in their order.
+/// Stored as the gate and a list of lanes.
 impl Serialize for Lanes {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         struct List<'a>(&'a Lanes);
 
         impl Serialize for List<'_> {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                let Lanes { turns, by_key, .. } = self.0;
-                let others = self.0.selected(&KeySelector::All).map(|(id, _)| id).filter(|id| !turns.is_leasable(*id));
-                let mut list = serializer.serialize_seq(Some(by_key.len()))?;
-                turns.leasable().chain(others).try_for_each(|id| list.serialize_element(self.0.get(id)))?;
+                let mut list = serializer.serialize_seq(Some(self.0.len()))?;
+                self.0.in_order().try_for_each(|id| list.serialize_element(self.0.get(id)))?;
                 list.end()
             }
         }
@@ -313,13 +337,29 @@ impl Serialize for Lanes {
 impl<'de> Deserialize<'de> for Lanes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (gate, list) = <(Option<Gate>, Vec<Lane>)>::deserialize(deserializer)?;
-        let (slots, by_key) = (Vec::with_capacity(list.len()), HashTable::with_capacity(list.len()));
-        let mut lanes = Self { gate, slots, by_key, ..Self::default() };
-        for mut lane in list {
-            lane.recount_copies(0);
-            let id = lanes.add(lane);
-            lanes.refile(id, Filing::default());
+        Ok(Self::of(list, gate, None))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_slots_of_a_burst_are_given_back_though_some_lanes_stay() {
+        let mut lanes = Lanes::of(Vec::new(), None, Some(Fairness { separator: "/".into(), max_in_flight: None }));
+        let key = |number: u64| format!("{}/{number}", number % 3).parse::<Key>().unwrap();
+        for number in 0..20_000 {
+            let item = Item::new(Position::from_bits(number), 1);
+            lanes.edit_or_add(&key(number), || Lane::new(key(number), false, false), |lane| lane.push(item));
         }
-        Ok(lanes)
+        for number in (0..20_000).filter(|number| number % 2000 > 1) {
+            lanes.edit(lanes.find(&key(number)).unwrap(), |lane| lane.queue.clear());
+        }
+        let turns = |lanes: &Lanes| lanes.ready().map(|lane| lane.key.clone()).collect::<Vec<_>>();
+        let before = (turns(&lanes), lanes.counts(), lanes.footprint());
+        lanes.shrink();
+        assert_eq!(lanes.slots.capacity(), 20);
+        assert_eq!((turns(&lanes), lanes.counts(), lanes.footprint()), before);
     }
 }

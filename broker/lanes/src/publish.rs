@@ -225,7 +225,7 @@ impl Stream {
             Kind::Redriven { subscription, letter } => {
                 let subscription = self.subscriptions.get_mut(subscription).ok_or(Broken("no such subscription"))?;
                 subscription.copies.insert(position, letter.position);
-                subscription.edit_lane(&record.key, |lane| lane.queue.push_back(Item::copy(position, record.bytes())));
+                subscription.edit_lane(&record.key, |lane| lane.push(Item::copy(position, record.bytes())));
             }
         }
         Ok(())
@@ -245,7 +245,7 @@ impl Stream {
             } else if self.turn.left_out.has(subscription.id, offset) {
                 subscription.filtered += 1;
             } else {
-                subscription.edit_lane(&record.key, |lane| lane.queue.push_back(item));
+                subscription.edit_lane(&record.key, |lane| lane.push(item));
             }
         }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Stream, Subscription,
     buckets::{Bucket, Buckets},
-    journal::{Format, Json, Unreadable, decode, encode, encode_in, format_of},
+    journal::{Format, Json, Unreadable, decode, encode_in, format_of},
     leases::Batches,
 };
 
@@ -30,9 +30,9 @@ impl Stream {
         let is_plain =
             |(found, flow): (&Subscription, &Flow)| !found.config().controls_flow() && *flow == Flow::default();
         if self.subscriptions().zip(&flows).all(is_plain) {
-            return encode(self);
+            return encode_in(Format::First, self.footprint(), self);
         }
-        encode_in(Format::Flow, &(self, flows))
+        encode_in(Format::Flow, self.footprint(), &(self, flows))
     }
 
     pub fn restore(bytes: &[u8]) -> Result<Self, Unreadable> {

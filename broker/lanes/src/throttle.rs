@@ -7,6 +7,7 @@ use crate::{Subscription, buckets::Buckets, lane::Lane};
 impl Subscription {
     /// Readies the lanes whose time has come, soonest first. This follows from the time alone, so it needs no fact.
     pub(crate) fn wake(&mut self, now: Time) {
+        self.lanes.shrink();
         self.buckets.advance(now);
         while let Some(due) = self.next_key_token().filter(|due| *due <= now) {
             self.lanes.wake(due);

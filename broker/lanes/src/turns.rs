@@ -93,7 +93,8 @@ impl Turns {
 
     /// Every leasable lane. Making them leasable in this order leads back to the same turns.
     pub fn leasable(&self) -> impl Iterator<Item = LaneId> {
-        let mut at_limit: Vec<_> = self.groups.iter().filter(|group| group.is_at(self.limit())).collect();
+        let at_limit = self.groups.iter().filter(|group| group.is_at(self.limit()));
+        let mut at_limit: Vec<_> = at_limit.take(self.groups_at_limit as usize).collect();
         at_limit.sort_unstable_by_key(|group| &group.name);
         let groups = self.group_links.members(self.waiting).map(|id| self.group(id)).chain(at_limit);
         in_turns(groups.map(|group| self.lane_links.members(group.ready)))

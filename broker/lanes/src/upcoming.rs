@@ -13,7 +13,8 @@ impl Subscription {
             Some((self.lanes.get(self.lanes.find(&lease.key)?), leased))
         };
         let leased = self.leases.since(first).filter_map(move |(_, lease)| in_flight(lease));
-        let mut lanes = self.lanes.ready().map(|lane| (lane, 0)).chain(self.leases.iter().filter_map(in_flight)).fuse();
+        let mut lanes =
+            self.lanes.leasable().map(|lane| (lane, 0)).chain(self.leases.iter().filter_map(in_flight)).fuse();
         let mut served = VecDeque::new();
         let turns = std::iter::from_fn(move || {
             let (lane, start) = lanes.next().or_else(|| served.pop_front())?;

@@ -15,6 +15,8 @@ use crate::{
 
 /// Less journal than this replays too quickly to be worth a snapshot.
 const LEAST_JOURNAL_BYTES: u64 = 32 * limits::MIB as u64;
+/// So that snapshots add at most a quarter to what is written.
+const JOURNAL_PER_SNAPSHOT: u64 = 4;
 /// Index rows leave the memory after this long, however few they are.
 const LONGEST_OPEN: Duration = Duration::from_secs(600);
 
@@ -84,7 +86,7 @@ impl Chore for Checkpoints {
         let (messages, keys) = owner.peek(needs).await?;
         let now = owner.resources.environment.now();
         let since = owner.written_bytes.load(Relaxed) - self.written_bytes;
-        let outweighed = since >= LEAST_JOURNAL_BYTES.max(2 * self.newer.bytes);
+        let outweighed = since >= LEAST_JOURNAL_BYTES.max(JOURNAL_PER_SNAPSHOT * self.newer.bytes);
         let holds_floor_down = messages > self.older.base.max(self.floors.journal);
         if outweighed || holds_floor_down {
             self.seal(owner).await?;

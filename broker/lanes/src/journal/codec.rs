@@ -31,16 +31,19 @@ fn checksum(format: u8, body: &[u8]) -> [u8; 4] {
 }
 
 pub fn encode(value: &impl Serialize) -> Bytes {
-    encode_in(Format::First, value)
+    encode_in(Format::First, 0, value)
 }
 
 pub(crate) fn format_of(bytes: &[u8]) -> Option<Format> {
     [Format::First, Format::Flow].into_iter().find(|format| bytes.first() == Some(&(*format as u8)))
 }
 
-pub(crate) fn encode_in(format: Format, value: &impl Serialize) -> Bytes {
+/// With `room` for all of it, a large value is not held twice while its buffer grows.
+pub(crate) fn encode_in(format: Format, room: usize, value: &impl Serialize) -> Bytes {
     let format = format as u8;
-    let mut bytes = postcard::to_extend(value, vec![format; HEADER_BYTES]).expect("stored types always serialize");
+    let mut bytes = Vec::with_capacity(HEADER_BYTES + room);
+    bytes.resize(HEADER_BYTES, format);
+    let mut bytes = postcard::to_extend(value, bytes).expect("stored types always serialize");
     let (header, body) = bytes.split_at_mut(HEADER_BYTES);
     header[1..].copy_from_slice(&checksum(format, body));
     bytes.into()

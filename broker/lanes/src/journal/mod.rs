@@ -27,7 +27,8 @@ pub struct Entry {
 
 impl Entry {
     pub fn encode(&self) -> Bytes {
-        encode_in(self.facts.iter().map(Fact::format).max().unwrap_or(Format::First), self)
+        let format = self.facts.iter().map(Fact::format).max().unwrap_or(Format::First);
+        encode_in(format, self.facts.iter().map(Fact::weight).sum(), self)
     }
 
     pub fn positioned_facts(&self) -> impl Iterator<Item = (Position, &Fact)> {
