@@ -19,7 +19,7 @@ use crate::{
     storage::{Journal, Stored},
 };
 
-/// Leases run while a receive waits for a pass. After this long it reads its own messages.
+/// Leases run while a receive waits for a pass. After this long, or a tenth of them, it reads its own messages.
 const PATIENCE: Duration = Duration::from_millis(500);
 const SHORTEST_WINDOW: usize = 8;
 
@@ -66,14 +66,15 @@ impl Search<'_> {
     }
 
     async fn in_the_store(&mut self, per_turn: usize) -> Answer<()> {
-        let deadline = Instant::now() + PATIENCE;
+        let left = self.grants[0].deadline.since(self.owner.resources.environment.now());
+        let deadline = Instant::now() + PATIENCE.min(left.to_std() / 10);
         if let Ok(alone) = timeout_at(deadline, self.owner.reading_ahead.clone().lock_owned()).await
             && let missing @ 1.. = self.in_memory()?
-            && let Ok(passed) = timeout_at(deadline, self.read_ahead(alone, missing, per_turn)).await
         {
-            passed?;
-            self.in_memory()?;
+            // If it fails or is late, the read below does without it, and reports what it meets.
+            let _ = timeout_at(deadline, self.read_ahead(alone, missing, per_turn)).await;
         }
+        self.in_memory()?;
         let mut positions: Vec<_> = self.missing().map(|(position, _)| position).collect();
         positions.sort_unstable();
         let read = self.owner.journal.scattered(&positions).await?;
@@ -97,7 +98,6 @@ impl Search<'_> {
         let pass = async move {
             let _alone = alone;
             resources.cache.drop_window(stream, subscription);
-            // If it fails, receives read their own messages, and report what they meet.
             if let Ok(window) = Journal::new(stream, resources.clone()).window(positions, room).await {
                 resources.cache.keep_window(stream, subscription, window);
             }

@@ -80,7 +80,7 @@ impl Cache {
 
     /// The rest is for what is published meanwhile, which would otherwise push the window out at once.
     pub fn room_for_a_window(&self) -> usize {
-        self.limit / 4 * 3
+        self.limit / 8 * 7
     }
 
     pub fn drop_window(&self, stream: StreamId, subscription: SubscriptionId) {

@@ -20,7 +20,7 @@ use crate::{
 const INLINE_BYTES: usize = 256 * limits::KIB;
 const CHUNK_BYTES: usize = limits::MIB;
 /// The most entries that one read asks for by number.
-pub(super) const FETCH_ENTRIES: usize = 32;
+const FETCH_ENTRIES: usize = 32;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Journal {

@@ -7,11 +7,13 @@ use keylane_lanes::journal::{Body, Content, pick};
 use keylane_model::Position;
 use keylane_store::{RowKey, Table};
 
-use super::{Journal, Stored, Window, journal::FETCH_ENTRIES};
+use super::{Journal, Stored, Window};
 use crate::refusal::{Answer, Refusal};
 
-/// The store sends one group of entries while the one before it is taken apart.
-const READS_IN_FLIGHT: usize = 2;
+/// Few enough for a reply to stay in the processor's cache, on both sides.
+const READ_ENTRIES: usize = 8;
+/// The store sends some groups of entries while others are taken apart.
+const READS_IN_FLIGHT: usize = 4;
 
 impl Journal {
     /// The records at these sorted positions, leaving out those that were trimmed.
@@ -82,5 +84,5 @@ fn by_entry(positions: &[Position]) -> impl Iterator<Item = &[Position]> {
 
 /// As many positions as one read covers.
 fn groups(positions: &[Position]) -> Vec<Vec<Position>> {
-    by_entry(positions).collect::<Vec<_>>().chunks(FETCH_ENTRIES).map(<[_]>::concat).collect()
+    by_entry(positions).collect::<Vec<_>>().chunks(READ_ENTRIES).map(<[_]>::concat).collect()
 }
