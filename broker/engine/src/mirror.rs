@@ -20,17 +20,14 @@ use keylane_store::{
     },
 };
 use parking_lot::RwLock;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
-};
+use tokio::sync::watch;
 
 use crate::{owner::Declared, session::Checks};
 
-/// How often everything is read beside a change stream that works. A large catalog is read less often, so that idle
-/// streams add no work to the database.
+/// How often everything is read beside a change stream that works.
 const RELOAD: Duration = Duration::from_secs(30);
-const RELOAD_PER_RECORD: Duration = Duration::from_millis(500);
+/// Settings sit out one of those reloads for each this many, so that idle streams add no work to the database.
+const SETTINGS_PER_RELOAD: usize = 60;
 /// How often everything is read while there is no change stream.
 const POLL: Duration = Duration::from_millis(500);
 const CONCURRENT_READS: usize = 16;
@@ -83,9 +80,11 @@ macro_rules! mirror {
                 Ok(())
             }
 
-            fn next_reload(&self) -> Instant {
-                let records = 0 $(+ self.$shelf.0.read().by_id.len() as u32)*;
-                Instant::now() + RELOAD.max(RELOAD_PER_RECORD * records)
+            async fn reload_access(&self) -> Result<()> {
+                $(if !is_settings($record::COLLECTION) {
+                    self.reload::<$record>().await?;
+                })*
+                Ok(())
             }
 
             async fn apply(&self, Change { collection, id }: Change) -> Result<()> {
@@ -178,20 +177,27 @@ impl Mirror {
         let changes = self.catalog.store().watch().await;
         self.reload_all().await?;
         let mut applied = changes?.map(|change| async { self.apply(change?).await }).buffer_unordered(CONCURRENT_READS);
-        let mut reload_at = self.next_reload();
+        let (mut reloads, mut sat_out) = (tokio::time::interval_at(tokio::time::Instant::now() + RELOAD, RELOAD), 0);
         loop {
             tokio::select! {
-                            biased;
-                            () = sleep_until(reload_at) => {
-             self.reload_all().await?;
-             reload_at = self.next_reload();
-            }
-                            outcome = applied.next() => match outcome {
-                                Some(outcome) => outcome?,
-                                None => return Ok(()),
-                            },
-                        }
+                        biased;
+                        _ = reloads.tick() => if sat_out < self.count_settings() / SETTINGS_PER_RELOAD {
+                sat_out += 1;
+                self.reload_access().await?;
+            } else {
+                sat_out = 0;
+                self.reload_all().await?;
+            },
+                        outcome = applied.next() => match outcome {
+                            Some(outcome) => outcome?,
+                            None => return Ok(()),
+                        },
+                    }
         }
+    }
+
+    fn count_settings(&self) -> usize {
+        self.streams.0.read().by_id.len() + self.subscriptions.0.read().by_id.len()
     }
 
     pub fn all<R: Mirrored>(&self) -> Vec<Arc<R>> {
@@ -231,9 +237,12 @@ impl Mirror {
     }
 
     fn announce<R: Mirrored>(&self, changed: bool) {
-        if changed && matches!(R::COLLECTION, Collection::Streams | Collection::Subscriptions | Collection::Tombstones)
-        {
+        if changed && is_settings(R::COLLECTION) {
             self.changes.send_replace(());
         }
     }
+}
+
+fn is_settings(collection: Collection) -> bool {
+    matches!(collection, Collection::Streams | Collection::Subscriptions | Collection::Tombstones)
 }

@@ -17,7 +17,7 @@ use crate::{
     turns::{self, Entrant, Results},
 };
 
-pub const ROUND_MESSAGES: u64 = 150_000;
+pub const ROUND_MESSAGES: u64 = 300_000;
 /// Fifty times the 271 cycles a second of a MongoDB queue that writes each step, on two cores.
 const CYCLES_PER_SECOND: Target = Target::AtLeast(13_550.0);
 const RABBITMQ_RATIO: Target = Target::AtLeast(1.5);

@@ -2,7 +2,7 @@
 
 use keylane_lanes::{Grant, LeaseRequest, Verdict};
 use keylane_model::{
-    Duration, Label, SubscriptionId,
+    Duration, Label, SubscriptionId, Time,
     wire::{self, Delivery, ReceiptResult, ReceiptStatus, Received},
 };
 use serde::{Deserialize, Serialize};
@@ -37,8 +37,7 @@ impl Call for Receive {
             consumer: consumer.clone(),
             request_id: request_id.clone(),
         };
-        // Time is counted in whole milliseconds, and a wait must not end early.
-        let wait = wait.filter(|_| self.waits()).map(|wait| Duration::from_millis(wait.as_millis() + 1));
+        let wait = wait.unwrap_or_default();
         let join = move |core: &mut Core| {
             let is_repeat = |request_id| !core.stream.leased_before(id, request_id).is_empty();
             // Only an empty reply may come from an owner that has been deposed.
@@ -50,7 +49,7 @@ impl Call for Receive {
             let (statuses, now) = (core.stream.settle(id, &receipts, Verdict::Ack)?, core.stream.now());
 
             core.consumers.saw(id, request.consumer.clone(), now);
-            Ok((statuses, core.waiters.join(&mut core.stream, id, request, now + wait.unwrap_or_default())))
+            Ok((statuses, core.waiters.join(&mut core.stream, id, request, end_of_wait(now, wait))))
         };
         let (statuses, served) = owner.submit(join).await?;
         let mut received = Received { messages: Vec::new(), acks: results(texts, statuses) };
@@ -91,6 +90,16 @@ impl Call for Receive {
     fn make_repeatable(&mut self, request_id: impl FnOnce() -> Label) {
         self.0.request_id.get_or_insert_with(request_id);
     }
+}
+
+/// Time is counted in whole milliseconds, and a wait must not end early. A long one ends up to 2% late, at a round
+/// time, so that a broker with many idle streams wakes once for several of them.
+fn end_of_wait(now: Time, wait: Duration) -> Time {
+    if wait == Duration::ZERO {
+        return now;
+    }
+    let round = 1 << (wait.as_millis() / 64).max(1).ilog2();
+    Time::from_millis(((now + wait).as_millis() + 1).next_multiple_of(round))
 }
 
 /// Left alone, the leases would run out until the message was a dead letter that nobody saw, and its lane moved on.
@@ -186,4 +195,16 @@ fn results(receipts: &[String], statuses: Vec<ReceiptStatus>) -> Vec<ReceiptResu
     let result =
         |(receipt, status): (&String, _)| ReceiptResult { receipt: receipt.clone(), status, lease_expires_at: None };
     receipts.iter().zip(statuses).map(result).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_never_ends_early_and_long_ones_end_together() {
+        let end = |now, wait| end_of_wait(Time::from_millis(now), Duration::from_millis(wait)).as_millis();
+        assert_eq!([end(1000, 0), end(1000, 1), end(1000, 100)], [1000, 1002, 1101]);
+        assert_eq!([end(88, 25_000), end(343, 25_000), end(344, 25_000)], [25_344, 25_344, 25_600]);
+    }
 }

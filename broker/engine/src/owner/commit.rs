@@ -134,17 +134,17 @@ impl CommitLoop {
     }
 
     async fn turn(&mut self, now: Time, first: Option<Command>) -> Result<(), Ended> {
+        if self.core.stream.next_tick().is_some_and(|due| due <= now) {
+            // A backoff that ends, or a token, changes the counts without an entry.
+            self.owner.alarms.report.notify_one();
+        }
         let lost = self.begin(now);
         let core = &mut self.core;
         if lost > Duration::ZERO || core.stream.next_sign_of_life().is_some_and(|due| due <= now) {
             core.stream.stalled(lost);
         }
         core.stream.tick();
-        match first {
-            Some(command) => command(core),
-            // A backoff that ends, or a token, changes the counts without an entry.
-            None => self.owner.alarms.report.notify_one(),
-        }
+        first.into_iter().for_each(|command| command(core));
         for _ in 1..MAILBOX_COMMANDS {
             let Some(command) = (!core.stream.is_full()).then(|| self.mailbox.try_recv().ok()).flatten() else { break };
             command(core);
