@@ -18,7 +18,7 @@ use crate::{
     turns::Entrant,
 };
 
-/// The connections that share what a crew has in flight.
+/// The connections that share what a crew has in flight. Both peers are slower with one or two.
 const CONSUMERS: u64 = 4;
 
 pub trait Peer {
@@ -30,10 +30,7 @@ pub trait Peer {
     async fn cycle(&self, flow: &Flow, consumers: u64, prefetch: u64) -> Outcome;
 
     fn cycling(&self, traffic: Traffic, crew: Crew) -> Entrant<'_> {
-        let p = knob("K_PUB", traffic.publishers);
-        let traffic =
-            Traffic { publishers: p, batch_messages: traffic.batch_messages * traffic.publishers / p, ..traffic }; // KNOB
-        let consumers = knob("K_CONS", CONSUMERS).min(crew.consumers);
+        let consumers = CONSUMERS.min(crew.consumers);
         Entrant::new(Self::SYSTEM, Meter::new().with("broker", [self.process()]), move |turn| {
             load::run(self.cycle(&Flow::new(&turn.share_of(&traffic), 1), consumers, crew.in_flight() / consumers))
         })
@@ -45,6 +42,3 @@ fn free_ports<const N: usize>() -> [u16; N] {
     let listeners = [(); N].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free port"));
     listeners.each_ref().map(|listener| listener.local_addr().expect("a bound socket").port())
 }
-pub fn knob(n: &str, d: u64) -> u64 {
-    std::env::var(n).map_or(d, |v| v.parse().unwrap())
-} // KNOB

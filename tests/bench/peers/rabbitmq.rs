@@ -44,7 +44,6 @@ impl RabbitMq {
         let data = TempDir::with_prefix("keylane-rabbitmq-").expect("a data directory");
         let [port, mapper_port, distribution_port] = free_ports();
         let config = format!("listeners.tcp.1 = 127.0.0.1:{port}\nlog.console = true\nlog.file = false\n");
-        let config = config + &env::var("K_CONF").unwrap_or_default(); // KNOB
         fs::write(data.path().join("rabbitmq.conf"), config).expect("a configuration file");
 
         // Erlang would otherwise start one that outlives the benchmark.
@@ -69,7 +68,6 @@ impl RabbitMq {
         // With this, the script becomes the server instead of starting it as a child.
         command.env("RABBITMQ_ALLOW_INPUT", "true").arg("-noinput");
 
-        command.envs(env::vars().filter(|(name, _)| name.starts_with("RABBITMQ_"))); // KNOB
         let mut server = Process::spawn(&mut command);
         eventually("RabbitMQ has started", || {
             assert_eq!(server.exit_status(), None, "RabbitMQ stopped:\n{}", server.stdout());
@@ -170,7 +168,7 @@ async fn consume(
     id: u64,
     prefetch: u64,
 ) {
-    let (mut messages, most) = (Vec::new(), prefetch.div_ceil(super::knob("K_ACKS", ACKS_PER_PREFETCH)) as usize);
+    let (mut messages, most) = (Vec::new(), prefetch.div_ceil(ACKS_PER_PREFETCH) as usize);
     while deliveries.recv_many(&mut messages, most).await > 0 {
         let mut recorded = 0;
         while recorded < messages.len() {
