@@ -125,3 +125,29 @@ fn a_log_far_larger_than_the_cache_is_read_back_from_the_store() {
     assert!(delivered.iter().all(|message| message["payload"] == payload(number(&message["offset"]))));
     assert_has(billing.trace(&published[0]), json!({"state": "acked", "attempts": [{"outcome": "acked"}]}));
 }
+
+#[test]
+fn a_skewed_backlog_that_left_the_cache_comes_whole_and_in_order() {
+    let deployment = Deployment::on(Store::under_test(), &[("KEYLANE_CACHE_SIZE", "128Ki")]);
+    let (stream, billing) = orders_in(&deployment.project(), json!({}));
+    let batched = stream.subscribe("batched", json!({}));
+    // Every fifth request is large enough to be stored in chunks.
+    let payload = |offset: u64| format!("{offset:04}").repeat(if offset % 500 < 100 { 700 } else { 50 });
+    let message = |offset: u64| -> Value {
+        let key = format!("k{}", (offset * 7919 % 2000).pow(2) / 8000);
+        json!({"key": key, "payload": payload(offset), "headers": {"offset": offset.to_string()}})
+    };
+    (0..20).for_each(|request| drop(stream.publish_all((request * 100..(request + 1) * 100).map(message))));
+
+    let mut in_batches = Vec::new();
+    while in_batches.len() < 2000 {
+        let leased = batched.receive(json!({"max_messages": 100, "max_per_key": 3}));
+        assert!(!leased.is_empty(), "only {} messages came", in_batches.len());
+        batched.post("/ack", json!({"receipts": column(&leased, "receipt")})).expect(200);
+        in_batches.extend(leased);
+    }
+    for delivered in [in_batches, billing.drain()] {
+        assert_complete_and_in_order(&delivered, 2000);
+        delivered.iter().for_each(|found| assert_has(found.clone(), message(number(&found["offset"]))));
+    }
+}

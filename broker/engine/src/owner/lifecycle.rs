@@ -53,7 +53,7 @@ pub(crate) async fn serve(tenure: Tenure, resources: Arc<Resources>, recoveries:
         derived: Derived::new(effects),
         signer: Signer::new(stream.receipt_key().expect("a takeover leaves a key")),
         alarms: Default::default(),
-        reading_ahead: Arc::default(),
+        passes: Default::default(),
         unscheduling: Default::default(),
         damage: Default::default(),
         account: Default::default(),

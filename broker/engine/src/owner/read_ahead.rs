@@ -4,12 +4,18 @@
 //! entry for each message would be a hundred times too slow. Instead, one pass over the journal fills a window with
 //! the messages whose turn comes next. Windows double for as long as they are used, up to most of the cache.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use keylane_lanes::{Entry, Grant, Item, Stream, journal::Fence};
 use keylane_model::{Position, SubscriptionId};
 use tokio::{
-    sync::OwnedMutexGuard,
+    sync::{Mutex, OwnedMutexGuard},
     time::{Instant, timeout_at},
 };
 
@@ -22,6 +28,19 @@ use crate::{
 /// Leases run while a receive waits for a pass. After this long, or a tenth of them, it reads its own messages.
 const PATIENCE: Duration = Duration::from_millis(500);
 const SHORTEST_WINDOW: usize = 8;
+
+pub(super) struct Passes {
+    /// Held during a pass. Receives that want the same messages wait for it.
+    alone: Arc<Mutex<()>>,
+    /// The lowest fence of those that wait. Receives of one turn come in any order, and the pass must cover them all.
+    first: Arc<AtomicU64>,
+}
+
+impl Default for Passes {
+    fn default() -> Self {
+        Self { alone: Arc::default(), first: Arc::new(Fence::MAX.into()) }
+    }
+}
 
 /// One receive's messages, as far as they have been found.
 struct Search<'a> {
@@ -68,7 +87,8 @@ impl Search<'_> {
     async fn in_the_store(&mut self, per_turn: usize) -> Answer<()> {
         let left = self.grants[0].deadline.since(self.owner.resources.environment.now());
         let deadline = Instant::now() + PATIENCE.min(left.to_std() / 10);
-        if let Ok(alone) = timeout_at(deadline, self.owner.reading_ahead.clone().lock_owned()).await
+        self.owner.passes.first.fetch_min(self.grants[0].fence, Relaxed);
+        if let Ok(alone) = timeout_at(deadline, self.owner.passes.alone.clone().lock_owned()).await
             && let missing @ 1.. = self.in_memory()?
         {
             // If it fails or is late, the read below does without it, and reports what it meets.
@@ -93,14 +113,18 @@ impl Search<'_> {
             return Ok(());
         }
         let length = last.map_or(0, |last| last.next_length(room)).max(2 * grants.len()).max(SHORTEST_WINDOW);
-        let first = grants[0].fence;
-        let positions = owner.peek(move |stream| forecast(stream, subscription, first, per_turn, length, room)).await?;
+        let (own, waiting) = (grants[0].fence, owner.passes.first.clone());
+        let forecast = move |stream: &Stream| {
+            forecast(stream, subscription, own.min(waiting.load(Relaxed)), per_turn, length, room)
+        };
+        let (positions, waiting) = (owner.peek(forecast).await?, owner.passes.first.clone());
         let pass = async move {
             let _alone = alone;
             resources.cache.drop_window(stream, subscription);
             if let Ok(window) = Journal::new(stream, resources.clone()).window(positions, room).await {
                 resources.cache.keep_window(stream, subscription, window);
             }
+            waiting.store(Fence::MAX, Relaxed);
         };
         let _ = tokio::spawn(owner.stop.clone().run_until_cancelled_owned(pass)).await;
         Ok(())
