@@ -53,7 +53,7 @@ pub(crate) async fn serve(tenure: Tenure, resources: Arc<Resources>, recoveries:
         derived: Derived::new(effects),
         signer: Signer::new(stream.receipt_key().expect("a takeover leaves a key")),
         alarms: Default::default(),
-        passes: Default::default(),
+        reading_ahead: Arc::default(),
         unscheduling: Default::default(),
         damage: Default::default(),
         account: Default::default(),

@@ -28,7 +28,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use self::{commit::Command, read_ahead::Passes, receipt::Signer, settings::InForce};
+use self::{commit::Command, receipt::Signer, settings::InForce};
 pub(crate) use self::{
     commit::Core,
     lifecycle::{Tenure, serve},
@@ -61,7 +61,8 @@ pub(crate) struct Owner {
     pub unscheduling: tokio::sync::Mutex<()>,
     /// Journal bytes since the snapshot that it recovered from.
     pub written_bytes: AtomicU64,
-    passes: Passes,
+    /// Held during a pass over the journal. Consumers that want the same messages wait for it.
+    reading_ahead: Arc<tokio::sync::Mutex<()>>,
     /// Why the stream has stopped, if a message that it must deliver cannot be read.
     damage: OnceLock<Refusal>,
     /// Its project's use of the memory for lanes, once its settings say which project that is.

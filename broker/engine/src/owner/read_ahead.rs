@@ -4,18 +4,12 @@
 //! entry for each message would be a hundred times too slow. Instead, one pass over the journal fills a window with
 //! the messages whose turn comes next. Windows double for as long as they are used, up to most of the cache.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use keylane_lanes::{Entry, Grant, Item, Stream, journal::Fence};
 use keylane_model::{Position, SubscriptionId};
 use tokio::{
-    sync::{Mutex, OwnedMutexGuard},
+    sync::OwnedMutexGuard,
     time::{Instant, timeout_at},
 };
 
@@ -26,21 +20,8 @@ use crate::{
 };
 
 /// Leases run while a receive waits for a pass. After this long, or a tenth of them, it reads its own messages.
-const PATIENCE: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_secs(2);
 const SHORTEST_WINDOW: usize = 8;
-
-pub(super) struct Passes {
-    /// Held during a pass. Receives that want the same messages wait for it.
-    alone: Arc<Mutex<()>>,
-    /// The lowest fence of those that wait. Receives of one turn come in any order, and the pass must cover them all.
-    first: Arc<AtomicU64>,
-}
-
-impl Default for Passes {
-    fn default() -> Self {
-        Self { alone: Arc::default(), first: Arc::new(Fence::MAX.into()) }
-    }
-}
 
 /// One receive's messages, as far as they have been found.
 struct Search<'a> {
@@ -87,8 +68,7 @@ impl Search<'_> {
     async fn in_the_store(&mut self, per_turn: usize) -> Answer<()> {
         let left = self.grants[0].deadline.since(self.owner.resources.environment.now());
         let deadline = Instant::now() + PATIENCE.min(left.to_std() / 10);
-        self.owner.passes.first.fetch_min(self.grants[0].fence, Relaxed);
-        if let Ok(alone) = timeout_at(deadline, self.owner.passes.alone.clone().lock_owned()).await
+        if let Ok(alone) = timeout_at(deadline, self.owner.reading_ahead.clone().lock_owned()).await
             && let missing @ 1.. = self.in_memory()?
         {
             // If it fails or is late, the read below does without it, and reports what it meets.
@@ -112,19 +92,15 @@ impl Search<'_> {
         if last.as_ref().is_some_and(|last| !last.is_spent_after(missing)) {
             return Ok(());
         }
-        let length = last.map_or(0, |last| last.next_length(room)).max(2 * grants.len()).max(SHORTEST_WINDOW);
-        let (own, waiting) = (grants[0].fence, owner.passes.first.clone());
-        let forecast = move |stream: &Stream| {
-            forecast(stream, subscription, own.min(waiting.load(Relaxed)), per_turn, length, room)
-        };
-        let (positions, waiting) = (owner.peek(forecast).await?, owner.passes.first.clone());
+        let length = last.map_or(0, |last| last.next_length(room)).max(SHORTEST_WINDOW);
+        let fence = grants[0].fence;
+        let positions = owner.peek(move |stream| forecast(stream, subscription, fence, per_turn, length, room)).await?;
         let pass = async move {
             let _alone = alone;
             resources.cache.drop_window(stream, subscription);
             if let Ok(window) = Journal::new(stream, resources.clone()).window(positions, room).await {
                 resources.cache.keep_window(stream, subscription, window);
             }
-            waiting.store(Fence::MAX, Relaxed);
         };
         let _ = tokio::spawn(owner.stop.clone().run_until_cancelled_owned(pass)).await;
         Ok(())
@@ -134,7 +110,7 @@ impl Search<'_> {
 fn forecast(
     stream: &Stream,
     id: SubscriptionId,
-    first: Fence,
+    fence: Fence,
     per_turn: usize,
     length: usize,
     room: usize,
@@ -145,6 +121,8 @@ fn forecast(
         left = left.and_then(|left| left.checked_sub(item.max_bytes()));
         left.is_some()
     };
-    let upcoming = stream.subscription(id).into_iter().flat_map(|found| found.upcoming(first, per_turn));
-    upcoming.take(length).take_while(fits).map(Item::position).collect()
+    let Ok(subscription) = stream.subscription(id) else { return Vec::new() };
+    let length = length.max(2 * subscription.leased_with(fence).count());
+    let wanted = subscription.leased_with(fence).chain(subscription.upcoming(per_turn));
+    wanted.take(length).take_while(fits).map(Item::position).collect()
 }
