@@ -63,3 +63,15 @@ fn a_write_that_times_out_short_of_a_majority_is_not_acknowledged_and_is_done_on
     });
     assert_eq!(column(&callers.list(2, MESSAGES), "payload"), Vec::from_iter(0..round));
 }
+
+#[test]
+fn a_scheduled_message_fires_though_the_write_of_its_row_seemed_to_fail() {
+    let (rig, callers) = with_orders(1);
+    callers.insist(0, "POST", MESSAGES, &json!({"key": "a", "payload": "now"}));
+    let error = doc! {"code": 64, "errmsg": "waiting for replication timed out"};
+    let failure = doc! {"failCommands": ["commitTransaction"], "writeConcernError": error};
+    rig.replicas.members[0].fail_point("failCommand", "alwaysOn", failure);
+    callers.insist(0, "POST", MESSAGES, &json!({"key": "a", "payload": "later", "delay": "100ms"}));
+    let log = eventually_some("it has fired", || Some(callers.list(0, MESSAGES)).filter(|log| log.len() == 2));
+    assert_eq!(column(&log, "payload"), ["now", "later"]);
+}

@@ -135,14 +135,13 @@ impl Chore for Deriving {
         let mut derived_through = mark.record.as_ref().map_or(0, |mark| mark.derived_through);
         derived.written(|pending| pending.partition_point(|(seq, _)| *seq <= derived_through));
 
-        let (mut edits, mut taken, mut schedules) = (Edits::default(), 0, false);
+        let (mut edits, mut taken) = (Edits::default(), 0);
         while let Some((seq, effect)) = { derived.pending.lock().get(taken).cloned() } {
             if edits.is_full() {
                 derived_through = seq - 1;
                 break;
             }
             edits.add(owner, &effect).await?;
-            schedules |= matches!(effect, Effect::Scheduled(_));
             (taken, derived_through) = (taken + 1, seq);
         }
         let mut transaction = Transaction::from_iter([mark.set(&Mark { derived_through })]);
@@ -154,9 +153,6 @@ impl Chore for Deriving {
         }
         if taken > 0 && owner.resources.store.transact(transaction).await? {
             derived.written(|_| taken);
-        }
-        if schedules {
-            owner.alarms.firing.notify_one();
         }
         Ok(AT_ONCE)
     }

@@ -7,7 +7,7 @@ use std::{
 
 use foldhash::HashMap;
 use keylane_lanes::{
-    Entry, Original, Stream,
+    Effect, Entry, Original, Stream,
     journal::{Event, Fact},
 };
 use keylane_model::{Duration, Time};
@@ -218,6 +218,10 @@ impl CommitLoop {
         self.core.activity.record(stream, &entry);
 
         let effects = stream.take_effects();
+        // Firing waits for the rows by itself. Whoever writes them may never learn that it did.
+        if effects.iter().any(|effect| matches!(effect, Effect::Scheduled(_))) {
+            alarms.firing.notify_one();
+        }
         if !effects.is_empty() {
             owner.derived.add(entry.seq, effects);
             alarms.deriving.notify_one();
