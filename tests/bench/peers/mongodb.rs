@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::join_all};
 use keylane_tests::runtime;
 use mongodb::{
     Client, Database, IndexModel,
@@ -16,7 +16,7 @@ use mongodb::{
 use tokio::{sync::Semaphore, task::JoinSet};
 
 use crate::{
-    load::{Outcome, Traffic},
+    load::{self, Flow, Outcome, Traffic},
     rig::Rig,
 };
 
@@ -63,6 +63,20 @@ impl BareMongoDb {
             }
             Ok(Outcome::new(cycles, started.elapsed()))
         })
+    }
+
+    /// Inserts each message when it is due. It counts as delivered once it is durable.
+    pub fn insert_when_due(&self, traffic: &Traffic) -> Outcome {
+        let (collection, flow) = (self.0.collection::<Document>("bare_inserts"), Flow::new(traffic, 1));
+        let insert = async |publisher| {
+            for number in traffic.numbers_of(publisher) {
+                flow.admit(number, 1).await;
+                collection.insert_one(doc! {"v": traffic.payload(number)}).await.expect("an insert");
+                flow.note_delivery(number);
+            }
+        };
+        load::run(join_all((0..traffic.publishers).map(insert)));
+        flow.outcome(Instant::now())
     }
 
     /// A queue that writes each step: an insert to publish, an indexed `findAndModify` to claim the oldest message,

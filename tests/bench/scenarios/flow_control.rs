@@ -1,13 +1,15 @@
 //! What fairness and a rate limit cost the cycles of `throughput`, over 1,000,000 keys in 1,000 groups.
 //!
-//! The limit holds no key back, but it refills so slowly that the broker must remember every key. Each feature is
-//! compared with the same traffic without it, and with the 10,000 keys of `throughput`.
+//! The limit holds no key back, but it refills so slowly that the broker must remember every key, and each key is
+//! used once before the rounds begin. Each feature is compared with the same traffic without it, and with the
+//! 10,000 keys of `throughput`.
 
 use serde_json::json;
 
 use super::{shapes::over_many_keys, throughput::ROUND_MESSAGES};
 use crate::{
-    load::{Crew, Traffic},
+    load::{self, Crew, Traffic},
+    measure::step,
     report::{Figure, Target},
     rig::{Rig, Scale},
     turns::{self, Entrant, Results},
@@ -19,7 +21,12 @@ const RATIO: Target = Target::AtLeast(0.8);
 pub fn run(scale: Scale) -> Vec<Figure> {
     let rig = Rig::start(&[]);
     let entrant = |name, traffic: &Traffic, settings| {
-        Entrant::cycling(&rig, rig.queue_with(name, json!({}), settings), traffic.clone(), Crew::BATCHED).variant(name)
+        let queue = rig.queue_with(name, json!({}), settings);
+        if name == "rate_limit" {
+            let every_key = Traffic { count: scale.of(traffic.keys), ..traffic.clone() };
+            step("use every key", || load::cycle(&queue, &every_key, Crew::BATCHED));
+        }
+        Entrant::cycling(&rig, queue, traffic.clone(), Crew::BATCHED).variant(name)
     };
     let grouped = Traffic { groups: Some(GROUPS), ..over_many_keys(scale) };
     let messages = 10 + 4 * grouped.count / grouped.keys;

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     load::{Crew, Traffic},
     measure::step,
-    peers::{Nats, Peer, RabbitMq},
+    peers::{BareMongoDb, Nats, Peer, RabbitMq},
     report::{Figure, Target},
     rig::{Rig, Scale},
     turns::{self, Entrant, Results},
@@ -28,21 +28,26 @@ const QUIET_PER_SECOND: u64 = 100;
 const QUIET_ROUND_SECONDS: u64 = 7;
 const STUCK_P99_RATIO: Target = Target::AtMost(1.5);
 
-/// Keylane needs a connection for each publish in flight. A peer pipelines them on one.
+/// Keylane needs a connection for each publish in flight. A peer pipelines them on one. Bare majority inserts
+/// at the same rate, with no consumer and no ack, show the least that a broker on this MongoDB could take.
 pub fn beside_peers(scale: Scale) -> Vec<Figure> {
     let (nats, rabbitmq, rig) = (Nats::start(), RabbitMq::start(), Rig::start(&[]));
     let paced = Traffic { per_second: Some(PER_SECOND), ..Traffic::new("key", scale.of(PER_SECOND * ROUND_SECONDS)) };
     let in_parallel = Traffic { publishers: IN_FLIGHT, batch_messages: 1, ..paced.clone() };
     let pipelined = Traffic { publishers: 1, batch_messages: IN_FLIGHT, ..paced };
-    let crew = Crew::unbatched(CONSUMERS);
-    let results @ [keylane, rabbitmq, _] = &turns::compare([
-        Entrant::cycling(&rig, rig.queue("paced", json!({})), in_parallel, crew),
+    let (crew, mongodb) = (Crew::unbatched(CONSUMERS), BareMongoDb::connect(&rig));
+    let results @ [keylane, rabbitmq, _, bare] = &turns::compare([
+        Entrant::cycling(&rig, rig.queue("paced", json!({})), in_parallel.clone(), crew),
         rabbitmq.cycling(pipelined.clone(), crew),
         nats.cycling(pipelined, crew),
+        Entrant::new(BareMongoDb::SYSTEM, rig.database_meter(), |turn| {
+            mongodb.insert_when_due(&turn.share_of(&in_parallel))
+        }),
     ]);
     let ratios = [
         Figure::new("rabbitmq_p50_ratio", keylane.latency_ms(50) / rabbitmq.latency_ms(50)).against(P50_RATIO),
         Figure::new("rabbitmq_p99_ratio", keylane.latency_ms(99) / rabbitmq.latency_ms(99)).against(P99_RATIO),
+        Figure::new("bare_inserts_p50_ratio", keylane.latency_ms(50) / bare.latency_ms(50)),
     ];
     results.iter().flat_map(Results::latency_figures).chain(ratios).collect()
 }

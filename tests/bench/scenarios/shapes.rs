@@ -18,10 +18,13 @@ const SUBSCRIPTIONS: u64 = 10;
 const FANNED_OUT_MESSAGES: u64 = 60_000;
 const LARGE_BYTES: usize = 64 << 10;
 const LARGE_MESSAGES: u64 = 4_000;
+/// Few enough for a key to have several messages waiting, so that their order is put to the test.
+const LARGE_KEYS: u64 = 400;
 /// A call then carries 1 MiB.
 const LARGE_BATCH: u64 = 16;
 
 /// A round over 1,000,000 keys. Each goes on where the last one stopped, so that together they use every key.
+/// Consumers keep up, so few of them have a lane at once. `deep-backlog` has a lane for each.
 pub fn over_many_keys(scale: Scale) -> Traffic {
     Traffic { keys: MANY_KEYS, ..Traffic::new("key", scale.of(MANY_KEYS.div_ceil(ROUNDS))) }
 }
@@ -62,7 +65,12 @@ pub fn subscriptions(scale: Scale) -> Vec<Figure> {
 pub fn large_payloads(scale: Scale) -> Vec<Figure> {
     let rig = Rig::start(&[]);
     let count = scale.of(LARGE_MESSAGES);
-    let traffic = Traffic { payload_bytes: LARGE_BYTES, batch_messages: LARGE_BATCH, ..Traffic::new("key", count) };
+    let traffic = Traffic {
+        payload_bytes: LARGE_BYTES,
+        batch_messages: LARGE_BATCH,
+        keys: LARGE_KEYS,
+        ..Traffic::new("key", count)
+    };
     let crew = Crew { max_messages: LARGE_BATCH, ..Crew::BATCHED };
     let [large] = turns::compare([Entrant::cycling(&rig, rig.queue("large", json!({})), traffic, crew)]);
     let bytes = Figure::new("payload_mib_per_second", large.rate() * LARGE_BYTES as f64 / MIB);
