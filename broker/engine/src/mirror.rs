@@ -180,19 +180,19 @@ impl Mirror {
         let (mut reloads, mut sat_out) = (tokio::time::interval_at(tokio::time::Instant::now() + RELOAD, RELOAD), 0);
         loop {
             tokio::select! {
-                        biased;
-                        _ = reloads.tick() => if sat_out < self.count_settings() / SETTINGS_PER_RELOAD {
-                sat_out += 1;
-                self.reload_access().await?;
-            } else {
-                sat_out = 0;
-                self.reload_all().await?;
-            },
-                        outcome = applied.next() => match outcome {
-                            Some(outcome) => outcome?,
-                            None => return Ok(()),
-                        },
-                    }
+                biased;
+                _ = reloads.tick() => if sat_out < self.count_settings() / SETTINGS_PER_RELOAD {
+                    sat_out += 1;
+                    self.reload_access().await?;
+                } else {
+                    sat_out = 0;
+                    self.reload_all().await?;
+                },
+                outcome = applied.next() => match outcome {
+                    Some(outcome) => outcome?,
+                    None => return Ok(()),
+                },
+            }
         }
     }
 
