@@ -1,7 +1,7 @@
 //! The client, and the terms on which every call to MongoDB runs.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -75,8 +75,27 @@ impl Connection {
         Ok(Client::with_options(options)?.database(&name))
     }
 
-    /// Runs a call in a task of its own, because the driver's futures must not be dropped halfway.
+    /// Runs a call whose reads see all that this process has written.
     pub async fn run<T, F>(self: &Arc<Self>, work: impl FnOnce(Call) -> F + Send + 'static) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send,
+    {
+        self.run_insert(|mut call| {
+            if let Some((operation, cluster)) = &*call.connection.written() {
+                call.session.advance_cluster_time(cluster);
+                call.session.advance_operation_time(*operation);
+            }
+            work(call)
+        })
+        .await
+    }
+
+    /// Runs a call that begins with an insert. A primary that a majority follows has all earlier writes, so this names
+    /// none to wait for. That would make the server wait for every other write in progress too.
+    ///
+    /// A call has a task of its own, because the driver's futures must not be dropped halfway.
+    pub async fn run_insert<T, F>(self: &Arc<Self>, work: impl FnOnce(Call) -> F + Send + 'static) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send,
@@ -85,9 +104,8 @@ impl Connection {
         let task = tokio::spawn(async move {
             let database = connection.database.get_or_try_init(|| connection.connect()).await?.clone();
             let mut session = database.client().start_session().causal_consistency(true).await?;
-            if let Some((operation, cluster)) = &*connection.written.lock().unwrap_or_else(PoisonError::into_inner) {
+            if let Some((_, cluster)) = &*connection.written() {
                 session.advance_cluster_time(cluster);
-                session.advance_operation_time(*operation);
             }
             work(Call { database, session, connection }).await
         });
@@ -98,13 +116,17 @@ impl Connection {
             Err(_) => Err(Error::Unavailable(format!("MongoDB did not answer within {CALL_TIMEOUT:?}"))),
         }
     }
+
+    fn written(&self) -> MutexGuard<'_, Option<(Timestamp, ClusterTime)>> {
+        self.written.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Call {
     /// Makes later reads of this process see what this call has made durable.
     pub fn note_write(&self) {
         let Some((operation, cluster)) = self.session.operation_time().zip(self.session.cluster_time()) else { return };
-        let mut written = self.connection.written.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut written = self.connection.written();
         if written.as_ref().is_none_or(|(latest, _)| *latest < operation) {
             *written = Some((operation, cluster.clone()));
         }

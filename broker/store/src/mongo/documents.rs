@@ -19,8 +19,12 @@ use crate::{Change, Collection, Document, DocumentWrite, Error, Result, Revision
 
 /// With their pauses, these outlast a conflict with a transaction that was left open.
 const TRANSACTION_TRIES: u64 = 60;
-/// The server answers a change stream at least this often, so a longer silence means that it is gone.
-const WATCH_PULSE: Duration = Duration::from_secs(1);
+/// A change stream that waits in the server is woken by every commit of every broker, which adds a quarter to what
+/// a small commit costs. So it waits there only briefly, and then pauses here.
+const WATCH_WAIT: Duration = Duration::from_millis(5);
+const WATCH_PAUSE: Duration = Duration::from_millis(200);
+/// A server that leaves a change stream unanswered for this long is gone.
+const WATCH_SILENCE: Duration = Duration::from_secs(4);
 
 pub(super) async fn find(mut call: Call, collection: Collection, filter: bson::Document) -> Result<Vec<Document>> {
     let stored = call.database.collection::<bson::Document>(collection.name());
@@ -118,20 +122,23 @@ pub(super) async fn watch(call: Call) -> Result<BoxStream<'static, Result<Change
         doc! {"$match": {"ns.coll": {"$in": Collection::WATCHED.map(Collection::name).to_vec()}}},
         doc! {"$project": {"fullDocument": 0, "updateDescription": 0}},
     ];
-    let mut events = call.database.watch().pipeline(pipeline).max_await_time(WATCH_PULSE).await?;
+    let mut events = call.database.watch().pipeline(pipeline).max_await_time(WATCH_WAIT).await?;
     let (sender, receiver) = mpsc::channel(1024);
     tokio::spawn(async move {
         while events.is_alive() {
             let next = events.next_if_any().await.map_err(Error::from).and_then(|event| event.map(change).transpose());
-            let failed = next.is_err();
+            let (failed, caught_up) = (next.is_err(), matches!(next, Ok(None)));
             if sender.send(next).await.is_err() || failed {
                 break;
+            }
+            if caught_up {
+                tokio::time::sleep(WATCH_PAUSE).await;
             }
         }
     });
     let next = |mut receiver: mpsc::Receiver<Result<Option<Change>>>| async {
         loop {
-            let event = tokio::time::timeout(4 * WATCH_PULSE, receiver.recv()).await.ok()??;
+            let event = tokio::time::timeout(WATCH_SILENCE, receiver.recv()).await.ok()??;
             if let Some(change) = event.transpose() {
                 return Some((change, receiver));
             }
