@@ -1,6 +1,6 @@
 //! The PodMonitor, the alerts and the dashboard, against a real Prometheus.
 
-use std::{fs, net::TcpListener, path::Path, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use keylane_tests::{Client, Process, query, text};
 use serde_json::{Value, json};
@@ -40,7 +40,7 @@ fn targets() -> Vec<Value> {
 fn start_prometheus(directory: &Path) -> (Process, Client) {
     let job = json!({"job_name": "keylane", "scrape_interval": "1s", "static_configs": targets()});
     fs::write(directory.join("prometheus.yml"), json!({"scrape_configs": [job]}).to_string()).unwrap();
-    let address = TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr()).unwrap();
+    let [address] = keylane_tests::free_addresses("127.0.0.1");
     let mut command = Command::new("prometheus");
     let process = Process::spawn(command.arg(format!("--web.listen-address={address}")).current_dir(directory));
     let client = Client::new(format!("http://{address}"));

@@ -1,14 +1,11 @@
 //! A `mongod` of one's own, for what would disturb a shared one: outages, and measurements.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr, TcpListener},
-    process::Command,
-};
+use std::{net::SocketAddr, process::Command};
 
 use mongodb::bson::{Document, doc};
 use tempfile::TempDir;
 
-use crate::{Process, database, eventually, runtime, setting};
+use crate::{Process, database, eventually, free_addresses, runtime, setting};
 
 const SET: &str = "rs";
 
@@ -68,7 +65,7 @@ impl Mongod {
 
     fn spawn(args: &[&str]) -> Self {
         let data = TempDir::with_prefix("keylane-mongodb-").expect("a data directory");
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|free| free.local_addr()).expect("a port");
+        let [address] = free_addresses("127.0.0.1");
         let mut command = Command::new(setting("KEYLANE_TEST_MONGOD"));
         command.args(args).args(["--nounixsocket", "--wiredTigerCacheSizeGB", "1", "--bind_ip", "127.0.0.1"]);
         command.args(["--port", &address.port().to_string(), "--dbpath"]).arg(data.path());

@@ -9,8 +9,6 @@ mod nats;
 mod rabbitmq;
 mod tally;
 
-use std::net::{Ipv4Addr, TcpListener};
-
 pub use self::{mongodb::BareMongoDb, nats::Nats, rabbitmq::RabbitMq};
 use crate::{
     load::{self, Crew, Flow, Outcome, Traffic},
@@ -37,8 +35,6 @@ pub trait Peer {
     }
 }
 
-/// They differ, since all are held until the last is found.
 fn free_ports<const N: usize>() -> [u16; N] {
-    let listeners = [(); N].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free port"));
-    listeners.each_ref().map(|listener| listener.local_addr().expect("a bound socket").port())
+    keylane_tests::free_addresses("127.0.0.1").map(|address| address.port())
 }
