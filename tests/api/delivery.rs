@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use keylane_tests::{PATIENCE, Project, assert_has, clock, column, keys, number, offsets};
+use keylane_tests::{PATIENCE, Project, assert_has, clock, column, eventually, keys, number, offsets};
 use serde_json::json;
 
 use crate::{assert_complete_and_in_order, numbered, orders, orders_in, race};
@@ -191,4 +191,17 @@ fn a_receive_applies_its_acks_first_and_does_not_wait_if_one_fails() {
     let reply = billing.post("/receive", json!({"ack": ["mangled"], "wait": "25s"})).ok();
     assert_has(reply, json!({"messages": [], "acks": [{"status": "lease_lost"}]}));
     assert!(started.elapsed() < Duration::from_secs(25));
+}
+
+#[test]
+fn an_ack_takes_effect_while_the_receive_that_carries_it_waits() {
+    let (stream, billing) = orders(json!({}));
+    stream.publish("a", 0);
+    let body = json!({"ack": [billing.take()["receipt"]], "wait": "25s"});
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| billing.post("/receive", body).ok());
+        eventually("the message is acked", || billing.stats()["backlog"] == 0);
+        stream.publish("a", 1);
+        assert_has(waiting.join().unwrap(), json!({"messages": [{"offset": 1}], "acks": [{"status": "ok"}]}));
+    });
 }

@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeSet, sync::LazyLock, time::Duration};
 
-use keylane_lanes::{
-    Entry, Stream,
-    journal::{Fact, Next},
-};
+use keylane_lanes::{Entry, Stream, journal::Fact};
 use keylane_model::{
     Name,
     wire::{Outcome, SubscriptionStats},
@@ -103,9 +100,8 @@ pub(crate) fn committed(stream: &Stream, entry: &Entry, took: Duration) {
             Outcome::Released => "released",
             Outcome::LeaseExpired => "lease_expired",
         };
-        SERIES.attempts.with_label_values(&[project, name, outcome]).inc_by(ended.each.len() as u64);
-        let dead = ended.each.iter().filter(|ending| matches!(ending.next, Next::DeadLetter { .. }));
-        SERIES.dead_lettered.with_label_values(&labels).inc_by(dead.count() as u64);
+        SERIES.attempts.with_label_values(&[project, name, outcome]).inc_by(ended.count());
+        SERIES.dead_lettered.with_label_values(&labels).inc_by(ended.dead_letters());
     }
 }
 

@@ -30,6 +30,10 @@ impl Bucket {
         u128::from(rate.messages).saturating_sub(self.owed(rate, now).div_ceil(Self::token(rate))) as usize
     }
 
+    fn is_empty(self, rate: Rate, now: Time) -> bool {
+        self.owed(rate, now) > u128::from(rate.messages - 1) * Self::token(rate)
+    }
+
     fn spend(&mut self, count: usize, rate: Rate, now: Time) {
         self.0 = self.0.max(Self::clock(rate, now)) + count as u128 * Self::token(rate);
     }
@@ -76,7 +80,7 @@ impl Buckets {
         let convert = |bucket: Bucket, old: Option<Rate>, new: Option<Rate>| {
             old.zip(new).map_or(Bucket::default(), |(old, new)| bucket.converted(old, new, self.now))
         };
-        let by_key = self.by_key().map(|(key, it)| (key.clone(), convert(it, self.limit.per_key, limit.per_key)));
+        let by_key = self.by_key.iter().map(|(key, it)| (key.clone(), convert(*it, self.limit.per_key, limit.per_key)));
         Self::new(limit, self.now, convert(self.total, self.limit.total, limit.total), by_key)
     }
 
@@ -88,8 +92,8 @@ impl Buckets {
         self.total
     }
 
-    pub fn by_key(&self) -> impl Iterator<Item = (&Key, Bucket)> {
-        self.by_key.iter().map(|(key, bucket)| (key, *bucket))
+    pub fn by_key(&self) -> &HashMap<Key, Bucket> {
+        &self.by_key
     }
 
     pub fn total_tokens(&self) -> usize {
@@ -98,6 +102,11 @@ impl Buckets {
 
     pub fn tokens(&self, key: &Key) -> usize {
         self.limit.per_key.map_or(usize::MAX, |rate| self.of(key).tokens(rate, self.now))
+    }
+
+    /// While every key has a token, this spares a look into what may be millions of buckets.
+    pub fn is_spent(&self, key: &Key) -> bool {
+        !self.empty.is_empty() && self.tokens(key) == 0
     }
 
     /// The keys that have no token, the soonest to get one first.
@@ -129,8 +138,10 @@ impl Buckets {
     pub fn spend(&mut self, key: &Key, count: usize) -> bool {
         self.limit.total.into_iter().for_each(|rate| self.total.spend(count, rate, self.now));
         let Some(rate) = self.limit.per_key else { return false };
-        let bucket = self.by_key.entry(key.clone()).or_default();
-        let is_new = *bucket == Bucket::default();
+        let (bucket, is_new) = match self.by_key.get_mut(key) {
+            Some(bucket) => (bucket, false),
+            None => (self.by_key.entry(key.clone()).or_default(), true),
+        };
         bucket.spend(count, rate, self.now);
         let bucket = *bucket;
         self.file(key, bucket, rate, is_new)
@@ -170,9 +181,9 @@ impl Buckets {
             self.key_bytes += key.as_str().len();
             self.forget_later(key.clone(), bucket, rate);
         }
-        let next_token = bucket.holds_at(1, rate);
-        self.empty.extend((next_token > self.now).then(|| (next_token, key.clone())));
-        next_token > self.now
+        let is_empty = bucket.is_empty(rate, self.now);
+        self.empty.extend(is_empty.then(|| (bucket.holds_at(1, rate), key.clone())));
+        is_empty
     }
 
     fn forget_later(&mut self, key: Key, bucket: Bucket, rate: Rate) {

@@ -12,7 +12,12 @@ use crate::{
 
 /// `headers` are as the journal holds them: a JSON object, or nothing.
 pub fn passes(filter: &Filter, key: &Key, headers: &[u8]) -> bool {
-    if filter.headers.is_empty() { filter.matches_key(key) } else { filter.matches(key, &parse(headers)) }
+    passes_by_key(filter, key).unwrap_or_else(|| filter.matches(key, &parse(headers)))
+}
+
+/// `None` if it depends on the headers.
+pub fn passes_by_key(filter: &Filter, key: &Key) -> Option<bool> {
+    Some(filter.matches_key(key)).filter(|matches| !matches || filter.headers.is_empty())
 }
 
 fn parse(headers: &[u8]) -> Headers {
@@ -30,13 +35,9 @@ impl Stream {
         let messages: Vec<_> = messages.map(|(key, headers)| (key, LazyCell::new(|| parse(headers)))).collect();
         let mut left_out = LeftOut::from(self.log.next_offset());
         for (id, filter) in filters {
-            let by_key_alone = filter.headers.is_empty();
-            let is_left_out =
-                messages.iter().map(
-                    |(key, headers)| {
-                        !if by_key_alone { filter.matches_key(key) } else { filter.matches(key, headers) }
-                    },
-                );
+            let is_left_out = messages
+                .iter()
+                .map(|(key, headers)| !passes_by_key(filter, key).unwrap_or_else(|| filter.matches(key, headers)));
             left_out.add(id, is_left_out);
         }
         if !left_out.is_empty() {

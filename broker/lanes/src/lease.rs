@@ -134,9 +134,13 @@ impl Subscription {
         request: Option<&Label>,
         now: Time,
     ) -> Applied {
+        let find = |(head, count)| Ok((self.lane_with_head(head)?, head, count));
+        let lanes = lanes.map(find).collect::<Result<Vec<_>, Broken>>()?;
+        // Among many buckets each look-up misses the processor's cache. In a loop of their own, the misses overlap.
+        let spend = |&(id, _, count): &(_, _, u8)| self.buckets.spend(&self.lanes.get(id).key, count.into());
+        let emptied: Vec<_> = lanes.iter().map(spend).collect();
         let mut fence = first_fence;
-        for (head, count) in lanes {
-            let id = self.lane_with_head(head)?;
+        for ((id, head, count), throttled) in lanes.into_iter().zip(emptied) {
             let lane = self.lanes.get(id);
             if lane.status != Status::Open || !(1..=lane.queue.len()).contains(&count.into()) {
                 return Err(Broken("a lane that is not open, or is too short, was leased"));
@@ -154,7 +158,6 @@ impl Subscription {
                 request: request.cloned(),
                 batch: Batch { acked: 0, followers: followers.collect() },
             };
-            let throttled = self.buckets.spend(&lease.key, count.into());
             self.lanes.edit(id, |lane| (lane.status, lane.throttled) = (Status::Leased(fence), throttled));
             self.leases.add(fence, lease);
             fence += u64::from(count);

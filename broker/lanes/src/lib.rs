@@ -41,7 +41,7 @@ mod upcoming;
 mod view;
 
 pub use dead_letters::{DeadGroup, Dying};
-pub use filter::passes;
+pub use filter::{passes, passes_by_key};
 pub use jobs::{Job, Stage};
 pub use journal::Entry;
 pub use lane::Item;

@@ -3,6 +3,7 @@
 //! Format 1 is the state without flow control. Format 2 adds that behind it, and is written only when there is some.
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use keylane_model::{Duration, Filter, Key};
 use serde::{Deserialize, Serialize};
 
@@ -13,13 +14,14 @@ use crate::{
     leases::Batches,
 };
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Flow {
+/// The buckets are written from a map and read as a list of pairs, which are the same bytes.
+#[derive(Default, Serialize, Deserialize)]
+struct Flow<ByKey = Vec<(Key, Bucket)>> {
     filtered: u64,
     seek_filter: Option<Json<Filter>>,
     batches: Batches,
     total: Bucket,
-    by_key: Vec<(Key, Bucket)>,
+    by_key: ByKey,
     /// With `fairness`: how many lanes have a turn.
     leasable: usize,
 }
@@ -27,9 +29,7 @@ struct Flow {
 impl Stream {
     pub fn snapshot(&self) -> Bytes {
         let flows: Vec<_> = self.subscriptions().map(Subscription::flow).collect();
-        let is_plain =
-            |(found, flow): (&Subscription, &Flow)| !found.config().controls_flow() && *flow == Flow::default();
-        if self.subscriptions().zip(&flows).all(is_plain) {
+        if !self.subscriptions().any(|found| found.config().controls_flow()) && flows.iter().all(Flow::is_empty) {
             return encode_in(Format::First, self.footprint(), self);
         }
         encode_in(Format::Flow, self.footprint(), &(self, flows))
@@ -59,14 +59,23 @@ impl Stream {
     }
 }
 
+impl Flow<&HashMap<Key, Bucket>> {
+    fn is_empty(&self) -> bool {
+        let Self { filtered, seek_filter, batches, total, by_key, leasable } = self;
+        (*filtered, *total, by_key.len(), *leasable) == Default::default()
+            && seek_filter.is_none()
+            && *batches == Batches::default()
+    }
+}
+
 impl Subscription {
-    fn flow(&self) -> Flow {
+    fn flow(&self) -> Flow<&HashMap<Key, Bucket>> {
         Flow {
             filtered: self.filtered,
             seek_filter: self.seek_filter.clone().map(Json),
             batches: self.leases.batches(),
             total: self.buckets.total(),
-            by_key: self.buckets.by_key().map(|(key, bucket)| (key.clone(), bucket)).collect(),
+            by_key: self.buckets.by_key(),
             leasable: self.settings().fairness.as_ref().map_or(0, |_| self.lanes.turns().leasable().count()),
         }
     }

@@ -93,7 +93,7 @@ impl Subscription {
                 fences.iter().try_for_each(|fence| self.leases.extend(*fence, *deadline))
             }
             Event::Ended { .. } | Event::AckedBatches(_) => event.endings().iter().try_for_each(|ended| {
-                ended.each.iter().try_for_each(|it| self.on_ended(ended.outcome, ended.error, it, &mut context))
+                ended.each().try_for_each(|it| self.on_ended(ended.outcome, ended.error, &it, &mut context))
             }),
             Event::Expired { heads } => heads.iter().try_for_each(|head| self.on_expired(*head, context.log_start)),
             Event::Reconfigured(config) => {
@@ -158,7 +158,7 @@ impl Subscription {
     }
 
     pub(crate) fn edit_lane<T>(&mut self, key: &Key, change: impl FnOnce(&mut Lane) -> T) -> T {
-        let new = || Lane::new(key.clone(), self.pauses.cover(key), self.buckets.tokens(key) == 0);
+        let new = || Lane::new(key.clone(), self.pauses.cover(key), self.buckets.is_spent(key));
         self.lanes.edit_or_add(key, new, change)
     }
 

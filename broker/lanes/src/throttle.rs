@@ -44,7 +44,7 @@ impl Subscription {
     }
 
     fn rethrottle(&mut self, key: &Key) {
-        let throttled = self.buckets.tokens(key) == 0;
+        let throttled = self.buckets.is_spent(key);
         self.lanes.find(key).into_iter().for_each(|id| self.lanes.edit(id, |lane| lane.throttled = throttled));
     }
 }

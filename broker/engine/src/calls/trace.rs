@@ -200,8 +200,8 @@ impl Story<'_> {
     fn note(&mut self, event: &Event) {
         let is_it = |position: &Position| self.standing.positions.contains(position);
         let (stamp, settled) = match event {
-            _ if let Some(Endings { outcome, error, each }) = event.endings() => {
-                for ending in each.iter().filter(|ending| is_it(&ending.position)) {
+            _ if let Some(ended @ Endings { outcome, error, .. }) = event.endings() => {
+                for ending in ended.each().filter(|ending| is_it(&ending.position)) {
                     let (attempt, error) = (ending.attempt.clone(), error.cloned());
                     self.history.add_attempt(PastAttempt { attempt, outcome, error });
                     match ending.next {

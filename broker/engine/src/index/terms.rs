@@ -64,7 +64,7 @@ pub(super) fn of(entry: &Entry) -> Vec<u64> {
 
 fn file_event(id: SubscriptionId, event: &Event, file: &mut impl FnMut(Term)) {
     match event {
-        _ if let Some(ended) = event.endings() => ended.each.iter().for_each(|ending| match ending.next {
+        _ if let Some(ended) = event.endings() => ended.each().for_each(|ending| match ending.next {
             Next::Settled => file(Term::Settled(id, ending.position)),
             _ => file(Term::Troubled(id, ending.position)),
         }),

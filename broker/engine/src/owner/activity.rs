@@ -49,8 +49,8 @@ impl Activity {
                 Fact::In(id, event) if let Some(ended) = event.endings() => {
                     let minute = self.settled.entry(*id).or_default().current(now);
                     match ended.outcome {
-                        Outcome::Acked => minute.acked += ended.each.len() as u64,
-                        Outcome::Nacked | Outcome::LeaseExpired => minute.failed += ended.each.len() as u64,
+                        Outcome::Acked => minute.acked += ended.count(),
+                        Outcome::Nacked | Outcome::LeaseExpired => minute.failed += ended.count(),
                         Outcome::Released => {}
                     }
                 }

@@ -3,15 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use keylane_model::{Code, StreamId};
-use tokio::{
-    sync::{mpsc, watch},
-    task::JoinSet,
-};
+use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Declared, Owner,
-    commit::{CommitLoop, MAILBOX_COMMANDS},
+    commit::CommitLoop,
+    mailbox::Mailbox,
     receipt::Signer,
     recovery::{Recovered, recover},
 };
@@ -43,7 +41,7 @@ pub(crate) async fn serve(tenure: Tenure, resources: Arc<Resources>, recoveries:
         return;
     };
     let Recovered { stream, journal, index, effects, snapshot, replayed_bytes, floors, writer, .. } = recovered;
-    let (sender, mailbox) = mpsc::channel(MAILBOX_COMMANDS);
+    let (sender, mailbox) = Mailbox::new();
     let owner = Arc::new(Owner {
         id: tenure.stream,
         epoch: stream.seq(),

@@ -4,6 +4,7 @@ mod activity;
 mod commit;
 mod consumers;
 mod lifecycle;
+mod mailbox;
 mod read_ahead;
 mod receipt;
 mod recovery;
@@ -21,20 +22,21 @@ use std::{
 use keylane_lanes::{
     Stream,
     journal::{Body, Content, Record},
-    passes,
+    passes, passes_by_key,
 };
 use keylane_model::{Code, Filter, Position, Problem, Seq, StreamId, SubscriptionId, wire::Message};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use self::{commit::Command, receipt::Signer, settings::InForce};
 pub(crate) use self::{
     commit::Core,
     lifecycle::{Tenure, serve},
+    mailbox::CanWait,
     settings::Declared,
     waiters::release,
 };
+use self::{mailbox::Command, receipt::Signer, settings::InForce};
 use crate::{
     budget::Account,
     derived::{Derived, Letters, Schedule},
@@ -90,29 +92,30 @@ impl Owner {
         &self,
         decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
     ) -> Answer<T> {
-        self.submit(|core| {
+        let fenced = |core: &mut Core| {
             core.require_fence();
             decide(core)
-        })
-        .await
+        };
+        self.submit(fenced, None).await
     }
 
     /// Like [`Self::run`], but a turn that writes nothing is not held against the fence.
     pub async fn submit<T: Send + 'static>(
         &self,
         decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
+        can_wait: Option<CanWait>,
     ) -> Answer<T> {
-        self.in_turn(decide, |decided, _| Ok(decided?)).await
+        self.in_turn(decide, can_wait, |decided, _| Ok(decided?)).await
     }
 
     /// Reads the state between two turns, when all of it is durable. A deposed owner's may be out of date.
     pub async fn peek<T: Send + 'static>(&self, read: impl FnOnce(&Stream) -> T + Send + 'static) -> Answer<T> {
-        self.in_turn(|_| (), |(), stream| Ok(read(stream))).await
+        self.in_turn(|_| (), None, |(), stream| Ok(read(stream))).await
     }
 
     /// Changes the state for a chore.
     pub async fn change(&self, decide: impl FnOnce(&mut Stream) + Send + 'static) -> Answer<()> {
-        self.in_turn(|core| decide(&mut core.stream), |(), _| Ok(())).await
+        self.in_turn(|core| decide(&mut core.stream), None, |(), _| Ok(())).await
     }
 
     /// Like [`Self::change`], for records whose bodies came from [`Self::bodies`].
@@ -133,10 +136,11 @@ impl Owner {
     async fn in_turn<D: Send + 'static, T: Send + 'static>(
         &self,
         decide: impl FnOnce(&mut Core) -> D + Send + 'static,
+        can_wait: Option<CanWait>,
         afterwards: impl FnOnce(D, &Stream) -> Answer<T> + Send + 'static,
     ) -> Answer<T> {
         let (sender, receiver) = oneshot::channel();
-        let command: Command = Box::new(move |core| {
+        let run = Box::new(move |core: &mut Core| {
             if !sender.is_closed() {
                 let decided = decide(core);
                 core.after_turn(Box::new(|turn| {
@@ -144,7 +148,7 @@ impl Owner {
                 }));
             }
         });
-        if let Err(mpsc::error::TrySendError::Full(_)) = self.mailbox.try_send(command) {
+        if let Err(mpsc::error::TrySendError::Full(_)) = self.mailbox.try_send(Command { run, can_wait }) {
             return Err(Code::Overloaded
                 .because("Too many calls wait for this stream. Slow down and try again.")
                 .into());
@@ -210,10 +214,10 @@ impl Owner {
     /// It reads a chunk only for headers that the filter needs.
     pub async fn passes(&self, filter: Option<&Filter>, record: &Record) -> Answer<bool> {
         let Some(filter) = filter else { return Ok(true) };
-        if filter.headers.is_empty() || !filter.matches_key(&record.key) {
-            return Ok(filter.matches_key(&record.key));
-        }
-        Ok(passes(filter, &record.key, &self.journal.content(&record.body).await?.headers))
+        Ok(match passes_by_key(filter, &record.key) {
+            Some(verdict) => verdict,
+            None => passes(filter, &record.key, &self.journal.content(&record.body).await?.headers),
+        })
     }
 
     /// A message of the log, as lists show it.

@@ -107,9 +107,6 @@ impl Cache {
 
     /// The newest item stays even if it alone is past the limit.
     fn keep(&self, address: Address, item: Item) {
-        if self.shelf.lock().items.contains_key(&address) {
-            return;
-        }
         let bytes = item.weight();
         // Freed once the lock is released.
         let mut evicted = Vec::new();

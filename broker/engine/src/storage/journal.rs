@@ -121,10 +121,15 @@ impl Journal {
             Body::Inline(content) => return Ok(content.clone()),
             Body::Chunked { chunk, index, .. } => (*chunk, *index as usize),
         };
-        let contents = self.chunk(chunk).await?;
-        let content = contents.get(index).cloned().ok_or_else(|| Refusal::unreadable("a chunk", "it is too short"));
-        self.resources.cache.keep_chunk(self.stream, chunk, contents);
-        content
+        let contents = match self.resources.cache.chunk(self.stream, chunk) {
+            Some(contents) => contents,
+            None => {
+                let contents = self.chunk(chunk).await?;
+                self.resources.cache.keep_chunk(self.stream, chunk, contents.clone());
+                contents
+            }
+        };
+        contents.get(index).cloned().ok_or_else(|| Refusal::unreadable("a chunk", "it is too short"))
     }
 
     /// It does not add to the cache.

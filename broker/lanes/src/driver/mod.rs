@@ -210,7 +210,7 @@ fn describe(stream: &Stream) -> String {
         let (leases, pauses): (Vec<_>, Vec<_>) = (found.leases.iter().collect(), found.pauses(None).collect());
         let rest = (found.config().version, found.first, found.lanes.gate(), &found.copies, &found.dead, &found.jobs);
         let full = found.buckets.limit().per_key.map_or(0, |rate| rate.messages as usize);
-        let buckets = found.buckets.by_key().filter(|(key, _)| found.buckets.tokens(key) < full);
+        let buckets = found.buckets.by_key().iter().filter(|(key, _)| found.buckets.tokens(key) < full);
         let flow =
             (buckets.collect::<BTreeMap<_, _>>(), found.buckets.total(), found.leases.batches(), found.seek_filter());
         write!(text, "\n{:?}", (found.stats(), lanes, ready, leases, pauses, rest, flow)).unwrap();

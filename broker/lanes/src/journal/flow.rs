@@ -37,18 +37,32 @@ impl AckedBatch {
 pub struct Endings<'a> {
     pub outcome: Outcome,
     pub error: Option<&'a Arc<str>>,
-    pub each: Cow<'a, [Ending]>,
+    singles: &'a [Ending],
+    batches: &'a [AckedBatch],
+}
+
+impl<'a> Endings<'a> {
+    pub fn count(&self) -> u64 {
+        (self.singles.len() + self.batches.iter().map(|batch| 1 + batch.followers.len()).sum::<usize>()) as u64
+    }
+
+    pub fn dead_letters(&self) -> u64 {
+        self.singles.iter().filter(|ending| matches!(ending.next, Next::DeadLetter { .. })).count() as u64
+    }
+
+    pub fn each(&self) -> impl Iterator<Item = Cow<'a, Ending>> + use<'a> {
+        self.singles.iter().map(Cow::Borrowed).chain(self.batches.iter().flat_map(AckedBatch::endings).map(Cow::Owned))
+    }
 }
 
 impl Event {
     pub fn endings(&self) -> Option<Endings<'_>> {
         match self {
             Self::Ended { outcome, error, leases } => {
-                Some(Endings { outcome: *outcome, error: error.as_ref(), each: Cow::Borrowed(leases) })
+                Some(Endings { outcome: *outcome, error: error.as_ref(), singles: leases, batches: &[] })
             }
             Self::AckedBatches(batches) => {
-                let each = batches.iter().flat_map(AckedBatch::endings).collect();
-                Some(Endings { outcome: Outcome::Acked, error: None, each })
+                Some(Endings { outcome: Outcome::Acked, error: None, singles: &[], batches })
             }
             _ => None,
         }

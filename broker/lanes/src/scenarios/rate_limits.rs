@@ -201,7 +201,7 @@ fn an_idle_key_costs_no_memory_once_its_bucket_is_full_again() {
     assert!((1..both).contains(&it.stream.footprint()));
     it.turn_at(it.stream.next_tidying().unwrap());
     assert_eq!((Some(it.now()), it.stream.footprint(), it.stream.next_tidying()), (after("1m"), 0, None));
-    assert_eq!(it.subscription().buckets.by_key().count(), 0);
+    assert_eq!(it.subscription().buckets.by_key().len(), 0);
 }
 
 #[test]
