@@ -31,8 +31,7 @@ struct Args {
     /// The scenarios to run [default: all but `sustained`]
     #[arg(value_name = "SCENARIO")]
     scenarios: Vec<Scenario>,
-    /// Multiply the sizes, such as by 0.01 for a quick run. The targets are meant for 1
-    #[arg(long, value_name = "FACTOR", default_value = "1")]
+    #[command(flatten)]
     scale: Scale,
     /// Write the figures as {scenario: {system: {metric: number}}}
     #[arg(long, value_name = "FILE")]
@@ -40,7 +39,7 @@ struct Args {
     /// Draw `throughput` and `latency`, as far as they ran, as SVG
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
-    /// Let another build of keylane take turns in `throughput`, to see what a change costs
+    /// Let another build of keylane take turns in `throughput` and `latency`, to see what a change costs
     #[arg(long, value_name = "PROGRAM")]
     baseline: Option<PathBuf>,
 }
@@ -60,7 +59,7 @@ fn main() -> Result<ExitCode> {
     abort::watch()?;
 
     for scenario in scenarios {
-        println!("\n{} (scale {})", scenario.name(), args.scale);
+        println!("\n{} (scale {})", scenario.name(), args.scale.factor);
         let figures = abort::contain(|| scenario.run(args.scale, args.baseline.as_deref()));
         if abort::was_interrupted() {
             return Ok(ExitCode::from(130));

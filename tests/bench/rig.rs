@@ -1,6 +1,6 @@
 //! What a scenario runs on, and at what size.
 
-use std::{fmt, path::Path, str::FromStr};
+use std::path::Path;
 
 use keylane_tests::{Deployment, Mongod, Project, Store, Stream, Subscription};
 use serde_json::{Value, json};
@@ -14,29 +14,25 @@ use crate::{
 /// More than all the consumers together ask for.
 const MAX_IN_FLIGHT: u32 = 10_000;
 
-#[derive(Clone, Copy)]
-pub struct Scale(f64);
+#[derive(Clone, Copy, clap::Args)]
+pub struct Scale {
+    /// Multiply the sizes, such as by 0.01 for a quick run. The targets are meant for 1
+    #[arg(long = "scale", value_name = "FACTOR", default_value = "1", value_parser = factor)]
+    pub factor: f64,
+    /// How many turns each system takes. More of them steady a ratio on a noisy machine
+    #[arg(long, value_name = "COUNT", default_value = "3", value_parser = clap::value_parser!(u64).range(3..=100))]
+    pub rounds: u64,
+}
 
 impl Scale {
     /// At least 1.
     pub fn of(self, size: u64) -> u64 {
-        (size as f64 * self.0).ceil() as u64
+        (size as f64 * self.factor).ceil() as u64
     }
 }
 
-impl FromStr for Scale {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let factor = text.parse().ok().filter(|factor| (0.001..=100.0).contains(factor));
-        factor.map(Self).ok_or("give a number from 0.001 to 100")
-    }
-}
-
-impl fmt::Display for Scale {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
-    }
+fn factor(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|factor| (0.001..=100.0).contains(factor)).ok_or("give a number from 0.001 to 100")
 }
 
 /// A new replica set, a broker and a worker, so that no scenario pays for the one before it.

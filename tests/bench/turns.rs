@@ -1,5 +1,5 @@
 //! Comparisons. The entrants take turns, so that a slow spell of the machine falls on all of them: a short round
-//! that is not counted, then three that are. A figure is the median of those three.
+//! that is not counted, then three or more that are. A figure is the median of those.
 //!
 //! A turn ends when the entrant's processes have gone quiet. Work that they put off is then in their processor time,
 //! and not in the next entrant's way.
@@ -11,10 +11,9 @@ use crate::{
     measure::{highest, lowest, median, percentile, spread_percent, step},
     processor::Meter,
     report::{Figure, KEYLANE},
-    rig::{Queue, Rig},
+    rig::{Queue, Rig, Scale},
 };
 
-pub const ROUNDS: u64 = 3;
 /// A counted round is this many times as long as the first.
 const WARM_UP_DIVISOR: u64 = 10;
 
@@ -77,14 +76,14 @@ impl Turn<'_> {
     }
 }
 
-pub fn compare<const N: usize>(entrants: [Entrant; N]) -> [Results; N] {
-    compare_all(entrants.into()).try_into().unwrap_or_else(|_| unreachable!("each entrant has results"))
+pub fn compare<const N: usize>(scale: Scale, entrants: [Entrant; N]) -> [Results; N] {
+    compare_all(scale, entrants.into()).try_into().unwrap_or_else(|_| unreachable!("each entrant has results"))
 }
 
-pub fn compare_all(mut entrants: Vec<Entrant>) -> Vec<Results> {
+pub fn compare_all(scale: Scale, mut entrants: Vec<Entrant>) -> Vec<Results> {
     let blank = |&Entrant { system, variant, .. }| Results { system, variant, rounds: Vec::new(), used: Vec::new() };
     let mut all: Vec<_> = entrants.iter().map(blank).collect();
-    for round in 0..=ROUNDS {
+    for round in 0..=scale.rounds {
         for (entrant, results) in entrants.iter_mut().zip(&mut all) {
             let (outcome, used) = entrant.take_turn(round);
             if round > 0 {
@@ -121,12 +120,16 @@ impl Results {
     /// The median rate comes first.
     pub fn rate_figures(&self) -> Vec<Figure> {
         let mut figures = self.summary("cycles_per_second", "spread_percent", &self.rates());
-        for (index, (role, _)) in self.used[0].iter().enumerate() {
+        figures.extend(self.processor_figures());
+        figures
+    }
+
+    fn processor_figures(&self) -> impl Iterator<Item = Figure> {
+        self.used[0].iter().enumerate().map(|(index, (role, _))| {
             let rounds = self.used.iter().zip(&self.rounds);
             let micros: Vec<_> = rounds.map(|(used, round)| used[index].1 * 1e6 / round.cycles as f64).collect();
-            figures.push(self.figure(&format!("{role}_us_per_cycle"), median(&micros)));
-        }
-        figures
+            self.figure(&format!("{role}_us_per_cycle"), median(&micros))
+        })
     }
 
     pub fn latency_ms(&self, percent: u32) -> f64 {
@@ -135,7 +138,7 @@ impl Results {
 
     pub fn latency_figures(&self) -> Vec<Figure> {
         let summary = |at| self.summary(&format!("p{at}_ms"), &format!("p{at}_spread_percent"), &self.latencies_ms(at));
-        [50, 99].into_iter().flat_map(summary).collect()
+        [50, 99].into_iter().flat_map(summary).chain(self.processor_figures()).collect()
     }
 
     fn latencies_ms(&self, percent: u32) -> Vec<f64> {

@@ -25,6 +25,9 @@ pub struct Traffic {
     pub keys: u64,
     /// The key of each message, for traffic that does not go round them. It needs a single publisher.
     pub key_indexes: Option<Arc<[u32]>>,
+    /// Makes every [`Self::REPEAT`]th message of a publisher repeat the key of the one before it. Among very many keys,
+    /// no two messages of one would otherwise wait together, and their order would not be put to the test.
+    pub repeats_keys: bool,
     /// Shares the keys among this many groups, each of which ends at a `/`.
     pub groups: Option<u64>,
     /// It divides `keys`, so that each key has one publisher and so one order.
@@ -40,6 +43,7 @@ pub struct Traffic {
 
 impl Traffic {
     pub const PAYLOAD_BYTES: usize = 256;
+    pub const REPEAT: u64 = 10;
     /// More than any run sends.
     pub const ENDLESS: u64 = 10_u64.pow(NUMBER_DIGITS as u32);
 
@@ -51,6 +55,7 @@ impl Traffic {
             earlier: 0,
             keys: 10_000,
             key_indexes: None,
+            repeats_keys: false,
             groups: None,
             publishers: 4,
             batch_messages: 500,
@@ -59,6 +64,19 @@ impl Traffic {
             deliver_at: None,
             per_second: None,
         }
+    }
+
+    /// Over 1,000,000 keys, with repeats.
+    pub fn over_many_keys(prefix: &str, count: u64) -> Self {
+        Self { keys: 1_000_000, repeats_keys: true, ..Self::new(prefix, count) }
+    }
+
+    /// How many messages it takes to use every key.
+    pub fn lap(&self) -> u64 {
+        if !self.repeats_keys {
+            return self.keys;
+        }
+        self.keys.div_ceil((Self::REPEAT - 1) * self.publishers) * Self::REPEAT * self.publishers
     }
 
     pub fn of_one_key(prefix: &str, count: u64) -> Self {
@@ -72,10 +90,12 @@ impl Traffic {
     }
 
     pub fn key_index(&self, number: u64) -> u64 {
-        match &self.key_indexes {
-            Some(indexes) => indexes[number as usize].into(),
-            None => (self.earlier + number) % self.keys,
+        if let Some(indexes) = &self.key_indexes {
+            return indexes[number as usize].into();
         }
+        let number = self.earlier + number;
+        let repeats = if self.repeats_keys { (number / self.publishers + 1) / Self::REPEAT } else { 0 };
+        (number - repeats * self.publishers) % self.keys
     }
 
     pub fn key(&self, number: u64) -> String {

@@ -12,7 +12,6 @@ use crate::{
     measure::{MIB, highest, median, spread_percent, step, timed},
     report::{Figure, Target},
     rig::{Rig, Scale},
-    turns::ROUNDS,
 };
 
 const MESSAGES: u64 = 10_000_000;
@@ -31,7 +30,7 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     let (ledger, filled_mib) = (Ledger::new(&traffic), rig.resident_mib());
     let record = |delivery: &Delivery| _ = ledger.record(delivery);
     let (mut peaks_mib, mut restart_seconds) = (vec![peak_mib(&rig)], Vec::new());
-    for _ in 0..ROUNDS {
+    for _ in 0..scale.rounds {
         let (before, killed) = (ledger.delivered(), Instant::now());
         let served = step(&format!("restart, after a peak of {:.0} MiB", peak_mib(&rig)), || {
             rig.deployment.crash();

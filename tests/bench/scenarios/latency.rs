@@ -3,6 +3,8 @@
 //! Messages are due at a fixed rate, and each is timed from when it was due, so a stall counts against every message
 //! that it holds up. They go one at a time, and each is acked. A percentile is the median of those of the rounds.
 
+use std::path::Path;
+
 use serde_json::json;
 
 use crate::{
@@ -30,20 +32,28 @@ const STUCK_P99_RATIO: Target = Target::AtMost(1.5);
 
 /// Keylane needs a connection for each publish in flight. A peer pipelines them on one. Bare majority inserts
 /// at the same rate, with no consumer and no ack, show the least that a broker on this MongoDB could take.
-pub fn beside_peers(scale: Scale) -> Vec<Figure> {
+///
+/// Keylane's acks ride on the next waiting receive. In a further turn they have a call, and so a commit, of their own.
+pub fn beside_peers(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
     let (nats, rabbitmq, rig) = (Nats::start(), RabbitMq::start(), Rig::start(&[]));
     let paced = Traffic { per_second: Some(PER_SECOND), ..Traffic::new("key", scale.of(PER_SECOND * ROUND_SECONDS)) };
     let in_parallel = Traffic { publishers: IN_FLIGHT, batch_messages: 1, ..paced.clone() };
     let pipelined = Traffic { publishers: 1, batch_messages: IN_FLIGHT, ..paced };
     let (crew, mongodb) = (Crew::unbatched(CONSUMERS), BareMongoDb::connect(&rig));
-    let results @ [keylane, rabbitmq, _, bare] = &turns::compare([
-        Entrant::cycling(&rig, rig.queue("paced", json!({})), in_parallel.clone(), crew),
+    let baseline = baseline.map(Rig::of_program);
+    let keylane = |rig: &Rig, name, crew| Entrant::cycling(rig, rig.queue(name, json!({})), in_parallel.clone(), crew);
+    let mut entrants = vec![
+        keylane(&rig, "paced", crew),
         rabbitmq.cycling(pipelined.clone(), crew),
         nats.cycling(pipelined, crew),
         Entrant::new(BareMongoDb::SYSTEM, rig.database_meter(), |turn| {
             mongodb.insert_when_due(&turn.share_of(&in_parallel))
         }),
-    ]);
+        keylane(&rig, "acked", crew.acking_at_once()).variant("acked_at_once"),
+    ];
+    entrants.extend(baseline.iter().map(|rig| keylane(rig, "paced", crew).variant("baseline")));
+    let results = turns::compare_all(scale, entrants);
+    let [keylane, rabbitmq, _, bare, ..] = &results[..] else { unreachable!("they all took turns") };
     let ratios = [
         Figure::new("rabbitmq_p50_ratio", keylane.latency_ms(50) / rabbitmq.latency_ms(50)).against(P50_RATIO),
         Figure::new("rabbitmq_p99_ratio", keylane.latency_ms(99) / rabbitmq.latency_ms(99)).against(P99_RATIO),
@@ -65,10 +75,13 @@ pub fn beside_a_stuck_key(scale: Scale) -> Vec<Figure> {
     let count = scale.of(QUIET_PER_SECOND * QUIET_ROUND_SECONDS);
     let quiet =
         Traffic { batch_messages: 1, per_second: Some(QUIET_PER_SECOND), ..Traffic::of_one_key("quiet", count) };
-    let results @ [empty, stuck] = &turns::compare([
-        Entrant::cycling(&rig, empty, quiet.clone(), Crew::unbatched(1)).variant("empty"),
-        Entrant::cycling(&rig, stuck, quiet, Crew::unbatched(1)).variant("stuck"),
-    ]);
+    let results @ [empty, stuck] = &turns::compare(
+        scale,
+        [
+            Entrant::cycling(&rig, empty, quiet.clone(), Crew::unbatched(1)).variant("empty"),
+            Entrant::cycling(&rig, stuck, quiet, Crew::unbatched(1)).variant("stuck"),
+        ],
+    );
     let ratio = Figure::new("p99_ratio", stuck.latency_ms(99) / empty.latency_ms(99)).against(STUCK_P99_RATIO);
     results.iter().flat_map(Results::latency_figures).chain([ratio]).collect()
 }

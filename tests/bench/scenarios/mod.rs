@@ -94,7 +94,7 @@ impl Scenario {
             Self::Throughput => throughput::run(scale, baseline),
             Self::ThreeMembers => three_members::run(scale),
             Self::SingleMessages => single_messages::run(scale),
-            Self::Latency => latency::beside_peers(scale),
+            Self::Latency => latency::beside_peers(scale, baseline),
             Self::OneKey => one_key::beside_bare_inserts(scale),
             Self::StuckKey => latency::beside_a_stuck_key(scale),
             Self::Keys => shapes::keys(scale),

@@ -22,14 +22,18 @@ const BATCHED_RATIO: Target = Target::AtLeast(30.0);
 pub fn beside_bare_inserts(scale: Scale) -> Vec<Figure> {
     let rig = Rig::start(&[]);
     let (mongodb, traffic) = (BareMongoDb::connect(&rig), Traffic::of_one_key("key", scale.of(ROUND_LEASES)));
-    let results @ [keylane, bare] = &turns::compare([
-        draining(&rig, "serial", traffic.clone(), 1),
-        Entrant::new(BareMongoDb::SYSTEM, rig.database_meter(), |turn| {
-            let Traffic { earlier, count, .. } = turn.share_of(&traffic);
-            let documents = (earlier..earlier + count).map(|id| rawdoc! {"_id": id as i64, "v": format!("{id:064}")});
-            mongodb.insert_in_sequence(documents.collect(), count)
-        }),
-    ]);
+    let results @ [keylane, bare] = &turns::compare(
+        scale,
+        [
+            draining(&rig, "serial", traffic.clone(), 1),
+            Entrant::new(BareMongoDb::SYSTEM, rig.database_meter(), |turn| {
+                let Traffic { earlier, count, .. } = turn.share_of(&traffic);
+                let documents =
+                    (earlier..earlier + count).map(|id| rawdoc! {"_id": id as i64, "v": format!("{id:064}")});
+                mongodb.insert_in_sequence(documents.collect(), count)
+            }),
+        ],
+    );
     let ratio = Figure::new("bare_inserts_ratio", keylane.rate() / bare.rate()).against(BARE_RATIO);
     results.iter().flat_map(Results::rate_figures).chain([ratio]).collect()
 }
@@ -38,10 +42,13 @@ pub fn beside_bare_inserts(scale: Scale) -> Vec<Figure> {
 pub fn in_batches(scale: Scale) -> Vec<Figure> {
     let rig = Rig::start(&[]);
     let traffic = |count| Traffic::of_one_key("key", scale.of(count));
-    let results @ [single, batched] = &turns::compare([
-        draining(&rig, "single", traffic(ROUND_LEASES), 1).variant("single"),
-        draining(&rig, "batched", traffic(BATCHED_ROUND_MESSAGES), MAX_PER_KEY).variant("batched"),
-    ]);
+    let results @ [single, batched] = &turns::compare(
+        scale,
+        [
+            draining(&rig, "single", traffic(ROUND_LEASES), 1).variant("single"),
+            draining(&rig, "batched", traffic(BATCHED_ROUND_MESSAGES), MAX_PER_KEY).variant("batched"),
+        ],
+    );
     let ratio = Figure::new("batched_ratio", batched.rate() / single.rate()).against(BATCHED_RATIO);
     results.iter().flat_map(Results::rate_figures).chain([ratio]).collect()
 }

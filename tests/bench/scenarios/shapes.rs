@@ -8,10 +8,11 @@ use crate::{
     measure::MIB,
     report::{Figure, Target},
     rig::{self, Rig, Scale},
-    turns::{self, Entrant, ROUNDS, Results},
+    turns::{self, Entrant, Results},
 };
 
-const MANY_KEYS: u64 = 1_000_000;
+/// The fewest rounds that a run has.
+const ROUNDS_A_LAP: u64 = 3;
 const FEW_KEYS_MESSAGES: u64 = 60_000;
 const MANY_KEYS_RATIO: Target = Target::AtLeast(0.7);
 const SUBSCRIPTIONS: u64 = 10;
@@ -23,10 +24,11 @@ const LARGE_KEYS: u64 = 400;
 /// A call then carries 1 MiB.
 const LARGE_BATCH: u64 = 16;
 
-/// A round over 1,000,000 keys. Each goes on where the last one stopped, so that together they use every key.
+/// A round over 1,000,000 keys. Each goes on where the last one stopped, so that three use every key.
 /// Consumers keep up, so few of them have a lane at once. `deep-backlog` has a lane for each.
 pub fn over_many_keys(scale: Scale) -> Traffic {
-    Traffic { keys: MANY_KEYS, ..Traffic::new("key", scale.of(MANY_KEYS.div_ceil(ROUNDS))) }
+    let traffic = Traffic::over_many_keys("key", 0);
+    Traffic { count: scale.of(traffic.lap().div_ceil(ROUNDS_A_LAP)), ..traffic }
 }
 
 pub fn keys(scale: Scale) -> Vec<Figure> {
@@ -34,11 +36,14 @@ pub fn keys(scale: Scale) -> Vec<Figure> {
     let entrant =
         |name, traffic| Entrant::cycling(&rig, rig.queue(name, json!({})), traffic, Crew::BATCHED).variant(name);
     let many = over_many_keys(scale);
-    let results @ [_, usual, many] = &turns::compare([
-        entrant("keys_100", Traffic { keys: 100, ..Traffic::new("key", scale.of(FEW_KEYS_MESSAGES)) }),
-        entrant("keys_10000", Traffic::new("key", many.count)),
-        entrant("keys_1000000", many),
-    ]);
+    let results @ [_, usual, many] = &turns::compare(
+        scale,
+        [
+            entrant("keys_100", Traffic { keys: 100, ..Traffic::new("key", scale.of(FEW_KEYS_MESSAGES)) }),
+            entrant("keys_10000", Traffic::new("key", many.count)),
+            entrant("keys_1000000", many),
+        ],
+    );
     let ratio = Figure::new("keys_1000000_ratio", many.rate() / usual.rate()).against(MANY_KEYS_RATIO);
     results.iter().flat_map(Results::rate_figures).chain([ratio]).collect()
 }
@@ -51,13 +56,16 @@ pub fn subscriptions(scale: Scale) -> Vec<Figure> {
         (1..SUBSCRIPTIONS).map(|number| rig::subscribe(&shared.stream, &format!("other-{number}"), "earliest"));
     let readers: Vec<_> = others.chain([shared.subscription.clone()]).collect();
     let [usual, fanned_out] = [ROUND_MESSAGES, FANNED_OUT_MESSAGES].map(|count| Traffic::new("key", scale.of(count)));
-    let results @ [_, ten] = &turns::compare([
-        Entrant::cycling(&rig, alone, usual, Crew::BATCHED).variant("one"),
-        Entrant::keylane(&rig, |turn| {
-            load::fan_out(&shared, &readers, &Flow::new(&turn.share_of(&fanned_out), SUBSCRIPTIONS), Crew::BATCHED)
-        })
-        .variant("ten"),
-    ]);
+    let results @ [_, ten] = &turns::compare(
+        scale,
+        [
+            Entrant::cycling(&rig, alone, usual, Crew::BATCHED).variant("one"),
+            Entrant::keylane(&rig, |turn| {
+                load::fan_out(&shared, &readers, &Flow::new(&turn.share_of(&fanned_out), SUBSCRIPTIONS), Crew::BATCHED)
+            })
+            .variant("ten"),
+        ],
+    );
     let published = ten.figure("published_per_second", ten.rate() / SUBSCRIPTIONS as f64);
     results.iter().flat_map(Results::rate_figures).chain([published]).collect()
 }
@@ -72,7 +80,7 @@ pub fn large_payloads(scale: Scale) -> Vec<Figure> {
         ..Traffic::new("key", count)
     };
     let crew = Crew { max_messages: LARGE_BATCH, ..Crew::BATCHED };
-    let [large] = turns::compare([Entrant::cycling(&rig, rig.queue("large", json!({})), traffic, crew)]);
+    let [large] = turns::compare(scale, [Entrant::cycling(&rig, rig.queue("large", json!({})), traffic, crew)]);
     let bytes = Figure::new("payload_mib_per_second", large.rate() * LARGE_BYTES as f64 / MIB);
     large.rate_figures().into_iter().chain([bytes]).collect()
 }

@@ -30,11 +30,14 @@ pub fn run(scale: Scale) -> Vec<Figure> {
             mongodb.cycle_step_by_step(turn.share_of(&traffic(STEPWISE_MESSAGES)), consumers)
         })
     };
-    let results @ [keylane, crowded, few] = &turns::compare([
-        Entrant::cycling(&rig, rig.queue("single", json!({})), traffic(ROUND_MESSAGES), Crew::unbatched(CALLERS)),
-        stepwise(CALLERS),
-        stepwise(FEW_CONSUMERS).variant("few_consumers"),
-    ]);
+    let results @ [keylane, crowded, few] = &turns::compare(
+        scale,
+        [
+            Entrant::cycling(&rig, rig.queue("single", json!({})), traffic(ROUND_MESSAGES), Crew::unbatched(CALLERS)),
+            stepwise(CALLERS),
+            stepwise(FEW_CONSUMERS).variant("few_consumers"),
+        ],
+    );
     let ratios = [
         Figure::new("stepwise_ratio", keylane.rate() / crowded.rate()).against(STEPWISE_RATIO),
         Figure::new("stepwise_few_consumers_ratio", keylane.rate() / few.rate()),

@@ -22,7 +22,7 @@ use crate::{
     peers::BareMongoDb,
     report::{Figure, Target},
     rig::{self, Rig, Scale},
-    turns::{self, Entrant, ROUNDS, Results},
+    turns::{self, Entrant, Results},
 };
 
 const MESSAGES: u64 = 300_000;
@@ -36,10 +36,10 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     let traffic = skewed(scale.of(MESSAGES), scale.of(KEYS));
     let [warm, cold] = [WARM_CACHE_BYTES, COLD_CACHE_BYTES].map(|bytes| Side::start(scale.of(bytes)));
     let results @ [from_cache, from_mongodb] =
-        &turns::compare([warm.draining(&traffic).variant("warm"), cold.draining(&traffic).variant("cold")]);
+        &turns::compare(scale, [warm.draining(&traffic).variant("warm"), cold.draining(&traffic).variant("cold")]);
 
     let hottest = (0..traffic.count).filter(|number| traffic.key_index(*number) == 0).count();
-    let per_cycle = |side: &Side| side.read_bytes.get() / (ROUNDS * traffic.count) as f64;
+    let per_cycle = |side: &Side| side.read_bytes.get() / (scale.rounds * traffic.count) as f64;
     let mut figures: Vec<_> = results.iter().flat_map(Results::rate_figures).collect();
     figures.extend([
         Figure::new("hottest_key_messages", hottest as f64),

@@ -24,7 +24,6 @@ const RETENTION_MINUTES: u64 = 2;
 /// However small the scale, a message is consumed before it expires.
 const SHORTEST_MINUTE_SECONDS: u64 = 3;
 const SAMPLES_A_MINUTE: usize = 12;
-const KEYS: u64 = 1_000_000;
 const RATE_RATIO: Target = Target::AtLeast(0.8);
 const PEAK_RATIO: Target = Target::AtMost(1.2);
 
@@ -41,7 +40,7 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     let minute = Duration::from_secs(scale.of(60).max(SHORTEST_MINUTE_SECONDS));
     let retention = format!("{}s", RETENTION_MINUTES * minute.as_secs());
     let queue = rig.queue("sustained", json!({"retention": retention, "dedup_window": retention}));
-    let traffic = Traffic { keys: KEYS, idempotency_keys: true, ..Traffic::new("key", Traffic::ENDLESS) };
+    let traffic = Traffic { idempotency_keys: true, ..Traffic::over_many_keys("key", Traffic::ENDLESS) };
     let (flow, meter) = (Flow::new(&traffic, 1), rig.meter());
     let before = meter.read();
     let (Samples { rates, resident_mib, stored_mib }, outcome) = thread::scope(|scope| {

@@ -18,18 +18,24 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     let rig = Rig::with_members(3);
     let (traffic, mongodb) = (Traffic::new("key", scale.of(ROUND_MESSAGES)), BareMongoDb::connect(&rig));
     let mut last_id = None;
-    let [keylane, bare] = turns::compare([
-        Entrant::cycling(&rig, rig.queue("replicated", json!({})), traffic.clone(), Crew::BATCHED),
-        Entrant::new(BareMongoDb::SYSTEM, rig.database_meter(), |turn| {
-            let (entries, cycles) = (mongodb.journal_after(last_id.take()), turn.share_of(&traffic).count);
-            let bytes: usize = entries.iter().map(|entry| entry.as_bytes().len()).sum();
-            assert!(bytes > cycles as usize * traffic.payload_bytes, "the entries are too small to hold the payloads");
-            let id = entries[entries.len() - 1].get("_id").ok().flatten();
-            last_id = Some(id.and_then(|id| id.try_into().ok()).expect("an _id"));
-            turn.begin();
-            mongodb.insert_in_sequence(entries, cycles)
-        }),
-    ]);
+    let [keylane, bare] = turns::compare(
+        scale,
+        [
+            Entrant::cycling(&rig, rig.queue("replicated", json!({})), traffic.clone(), Crew::BATCHED),
+            Entrant::new(BareMongoDb::SYSTEM, rig.database_meter(), |turn| {
+                let (entries, cycles) = (mongodb.journal_after(last_id.take()), turn.share_of(&traffic).count);
+                let bytes: usize = entries.iter().map(|entry| entry.as_bytes().len()).sum();
+                assert!(
+                    bytes > cycles as usize * traffic.payload_bytes,
+                    "the entries are too small to hold the payloads"
+                );
+                let id = entries[entries.len() - 1].get("_id").ok().flatten();
+                last_id = Some(id.and_then(|id| id.try_into().ok()).expect("an _id"));
+                turn.begin();
+                mongodb.insert_in_sequence(entries, cycles)
+            }),
+        ],
+    );
     let ratio = Figure::new("bare_journal_ratio", keylane.rate() / bare.rate());
     keylane.rate_figures().into_iter().chain(bare.rate_figures()).chain([ratio]).collect()
 }

@@ -2,7 +2,7 @@
 //!
 //! Each system has 2,000 messages in flight from publishers and 1,600 to consumers. Keylane's publishes are batched,
 //! and its acks ride on the next receive. It takes two turns, on a stream without idempotency keys and on one with
-//! them. A baseline has a MongoDB of its own.
+//! them. Each of those, and a baseline, has a broker and a MongoDB of its own.
 
 use std::path::Path;
 
@@ -26,7 +26,7 @@ const IDEMPOTENT_RATIO: Target = Target::AtLeast(0.6);
 const BASELINE_RATIO: Target = Target::AtLeast(0.9);
 
 pub fn run(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
-    let (nats, rabbitmq, rig) = (Nats::start(), RabbitMq::start(), Rig::start(&[]));
+    let (nats, rabbitmq, rig, other_rig) = (Nats::start(), RabbitMq::start(), Rig::start(&[]), Rig::start(&[]));
     let baseline = baseline.map(Rig::of_program);
     let traffic = Traffic::new("key", scale.of(ROUND_MESSAGES));
     let keylane = |rig: &Rig, name, idempotency_keys| {
@@ -36,11 +36,11 @@ pub fn run(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
     let mut entrants = vec![
         keylane(&rig, "plain", false),
         rabbitmq.cycling(traffic.clone(), Crew::BATCHED),
-        keylane(&rig, "idempotent", true).variant("idempotent"),
+        keylane(&other_rig, "idempotent", true).variant("idempotent"),
         nats.cycling(traffic.clone(), Crew::BATCHED),
     ];
     entrants.extend(baseline.iter().map(|rig| keylane(rig, "plain", false).variant("baseline")));
-    let results = turns::compare_all(entrants);
+    let results = turns::compare_all(scale, entrants);
     let [plain, rabbitmq, idempotent, nats, baseline @ ..] = &results[..] else { unreachable!("four took turns") };
 
     let mut figures: Vec<_> = results.iter().flat_map(Results::rate_figures).collect();
