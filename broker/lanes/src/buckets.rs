@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use keylane_model::{Key, Rate, RateLimit, Time};
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +59,8 @@ pub(crate) struct Buckets {
     by_key: HashMap<Key, Bucket>,
     /// The empty ones, by when they have a token again.
     empty: BTreeSet<(Time, Key)>,
+    /// Their keys. They are few, so asking here first spares most look-ups among what may be millions of buckets.
+    empty_keys: HashSet<Key>,
     /// Each key once, no later than its bucket is full.
     to_forget: BTreeMap<Time, Vec<Key>>,
     key_bytes: usize,
@@ -104,9 +106,8 @@ impl Buckets {
         self.limit.per_key.map_or(usize::MAX, |rate| self.of(key).tokens(rate, self.now))
     }
 
-    /// While every key has a token, this spares a look into what may be millions of buckets.
     pub fn is_spent(&self, key: &Key) -> bool {
-        !self.empty.is_empty() && self.tokens(key) == 0
+        self.empty_keys.contains(key) && self.tokens(key) == 0
     }
 
     /// The keys that have no token, the soonest to get one first.
@@ -168,7 +169,14 @@ impl Buckets {
     }
 
     pub fn pop_empty(&mut self) -> Option<Key> {
-        self.empty.pop_first().map(|(_, key)| key)
+        let (_, key) = self.empty.pop_first()?;
+        if self.tokens(&key) > 0 {
+            self.empty_keys.remove(&key);
+        }
+        if self.empty_keys.len() < self.empty_keys.capacity() / 8 {
+            self.empty_keys.shrink_to(2 * self.empty_keys.len());
+        }
+        Some(key)
     }
 
     fn of(&self, key: &Key) -> Bucket {
@@ -182,7 +190,10 @@ impl Buckets {
             self.forget_later(key.clone(), bucket, rate);
         }
         let is_empty = bucket.is_empty(rate, self.now);
-        self.empty.extend(is_empty.then(|| (bucket.holds_at(1, rate), key.clone())));
+        if is_empty {
+            self.empty.insert((bucket.holds_at(1, rate), key.clone()));
+            self.empty_keys.insert(key.clone());
+        }
         is_empty
     }
 

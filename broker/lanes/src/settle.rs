@@ -183,16 +183,6 @@ fn backoff(retry: &Retry, attempt: u32, random: u64) -> Duration {
 }
 
 impl Subscription {
-    /// Whether acking these later, up to `until`, keeps no message from a consumer and lets no lease run out.
-    pub fn can_put_off_acks(&self, receipts: &[Option<Receipt>], until: Time) -> bool {
-        let ends_its_lane = |receipt: &Option<Receipt>| {
-            let (_, lease) = self.leases.holder(receipt.as_ref()?.number)?;
-            let waiting = self.lanes.get(self.lanes.find(&lease.key)?).queue.len();
-            Some(until < lease.deadline && waiting == lease.members().filter(|(member, _)| !member.void).count())
-        };
-        self.lanes.counts().ready == 0 && receipts.iter().all(|receipt| ends_its_lane(receipt) == Some(true))
-    }
-
     pub(crate) fn on_ended(
         &mut self,
         outcome: Outcome,

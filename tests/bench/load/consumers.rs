@@ -13,8 +13,6 @@ use super::{Connection, calls};
 pub enum Settle {
     /// In the next receive.
     Ack,
-    /// In a call of its own.
-    AckAtOnce,
     DeadLetter,
 }
 
@@ -35,10 +33,6 @@ impl Crew {
     /// Each takes one message a call.
     pub const fn unbatched(consumers: u64) -> Self {
         Self { consumers, max_messages: 1, ..Self::BATCHED }
-    }
-
-    pub const fn acking_at_once(self) -> Self {
-        Self { settle: Settle::AckAtOnce, ..self }
     }
 
     pub fn in_flight(self) -> u64 {
@@ -82,7 +76,7 @@ pub async fn consume(
     let run_one = async |connection| {
         let mut consumer = Consumer::new(connection, subscription, crew);
         while consumer.held > 0 || !is_complete() {
-            if consumer.held > 0 && (is_complete() || !matches!(crew.settle, Settle::Ack)) {
+            if consumer.held > 0 && (is_complete() || matches!(crew.settle, Settle::DeadLetter)) {
                 consumer.settle().await;
             } else if consumer.receive(&record).await == 0 {
                 let idle = last_progress.get().elapsed();
@@ -124,7 +118,7 @@ impl<'a> Consumer<'a> {
             return;
         }
         let (route, verdict) = match self.crew.settle {
-            Settle::Ack | Settle::AckAtOnce => ("/ack", ""),
+            Settle::Ack => ("/ack", ""),
             Settle::DeadLetter => ("/nack", r#""action":"dead_letter","error":"HTTP 503","#),
         };
         self.exchange(route, &format!(r#"{{{verdict}"receipts":[{}]}}"#, self.receipts), |_| {}).await;

@@ -1,4 +1,4 @@
-//! MongoDB with no broker in front of it. Writes are majority and journalled, as Keylane's are.
+//! MongoDB with no broker in front of it. Writes are majority, journalled and not retryable, as Keylane's are.
 
 use std::{
     sync::{Arc, Mutex},
@@ -34,6 +34,7 @@ impl BareMongoDb {
         Self(finish(async move {
             let mut options = ClientOptions::parse(uri).await?;
             options.write_concern = Some(WriteConcern::builder().w(Acknowledgment::Majority).journal(true).build());
+            options.retry_writes = Some(false);
             options.max_pool_size = Some(CONNECTIONS);
             Ok(Client::with_options(options)?.default_database().expect("a URI with a database"))
         }))

@@ -33,7 +33,7 @@ const FEWEST_SECONDS: u64 = 3;
 const CREATORS: usize = 8;
 const CORE_PERCENT: Target = Target::AtMost(2.0);
 /// Leaves room for work that falls inside one span and outside the other.
-const OPERATIONS_RATIO: Target = Target::AtMost(1.2);
+const OPERATIONS_RATIO: Target = Target::AtMost(1.15);
 
 struct Cost {
     core_percent: Vec<(&'static str, f64)>,

@@ -32,8 +32,6 @@ const STUCK_P99_RATIO: Target = Target::AtMost(1.5);
 
 /// Keylane needs a connection for each publish in flight. A peer pipelines them on one. Bare majority inserts
 /// at the same rate, with no consumer and no ack, show the least that a broker on this MongoDB could take.
-///
-/// Keylane's acks ride on the next waiting receive. In a further turn they have a call, and so a commit, of their own.
 pub fn beside_peers(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
     let (nats, rabbitmq, rig) = (Nats::start(), RabbitMq::start(), Rig::start(&[]));
     let paced = Traffic { per_second: Some(PER_SECOND), ..Traffic::new("key", scale.of(PER_SECOND * ROUND_SECONDS)) };
@@ -41,19 +39,18 @@ pub fn beside_peers(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
     let pipelined = Traffic { publishers: 1, batch_messages: IN_FLIGHT, ..paced };
     let (crew, mongodb) = (Crew::unbatched(CONSUMERS), BareMongoDb::connect(&rig));
     let baseline = baseline.map(Rig::of_program);
-    let keylane = |rig: &Rig, name, crew| Entrant::cycling(rig, rig.queue(name, json!({})), in_parallel.clone(), crew);
+    let keylane = |rig: &Rig| Entrant::cycling(rig, rig.queue("paced", json!({})), in_parallel.clone(), crew);
     let mut entrants = vec![
-        keylane(&rig, "paced", crew),
+        keylane(&rig),
         rabbitmq.cycling(pipelined.clone(), crew),
         nats.cycling(pipelined, crew),
         Entrant::new(BareMongoDb::SYSTEM, rig.database_meter(), |turn| {
             mongodb.insert_when_due(&turn.share_of(&in_parallel))
         }),
-        keylane(&rig, "acked", crew.acking_at_once()).variant("acked_at_once"),
     ];
-    entrants.extend(baseline.iter().map(|rig| keylane(rig, "paced", crew).variant("baseline")));
+    entrants.extend(baseline.iter().map(|rig| keylane(rig).variant("baseline")));
     let results = turns::compare_all(scale, entrants);
-    let [keylane, rabbitmq, _, bare, ..] = &results[..] else { unreachable!("they all took turns") };
+    let [keylane, rabbitmq, _, bare, ..] = &results[..] else { unreachable!("four took turns") };
     let ratios = [
         Figure::new("rabbitmq_p50_ratio", keylane.latency_ms(50) / rabbitmq.latency_ms(50)).against(P50_RATIO),
         Figure::new("rabbitmq_p99_ratio", keylane.latency_ms(99) / rabbitmq.latency_ms(99)).against(P99_RATIO),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use keylane_tests::text;
+use keylane_tests::{eventually, text};
 use serde_json::{Value, json};
 
 use crate::fixtures::{Alone, Load, Namespace, Orders, declarations, operator_pod, resource, run, system, until};
@@ -20,7 +20,7 @@ fn without_the_operator_messages_flow_and_deletions_wait_for_it() {
 
     turn.upgrade("");
     doomed.until(&format!("namespace/{}", doomed.name), "is gone", Value::is_null);
-    doomed_orders.try_publish().refused(401, "unauthenticated");
+    eventually("the key is revoked", || doomed_orders.try_publish().status == 401);
     assert_eq!(system().admin("main", &doomed.name).get("/v1/streams/orders").ok()["retained"], true);
 }
 

@@ -1,6 +1,6 @@
 //! Receiving, and settling or extending what was received.
 
-use keylane_lanes::{Grant, LeaseRequest, Receipt, Verdict};
+use keylane_lanes::{Grant, LeaseRequest, Verdict};
 use keylane_model::{
     Duration, Label, SubscriptionId, Time,
     wire::{self, Delivery, ReceiptResult, ReceiptStatus, Received},
@@ -9,14 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Call;
 use crate::{
-    owner::{CanWait, Core, Owner, release},
+    owner::{Core, Owner, release},
     refusal::{Answer, Refusal},
     routing::Subject,
     storage::Parts,
 };
-
-/// A receive that waits this long shows that its consumer is in no hurry.
-const IDLE_WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 pub struct Receive(pub wire::Receive);
@@ -40,8 +37,7 @@ impl Call for Receive {
             consumer: consumer.clone(),
             request_id: request_id.clone(),
         };
-        let (wait, arrived) = (wait.unwrap_or_default(), owner.resources.environment.now());
-        let can_wait = (!receipts.is_empty()).then(|| while_idle(id, &request, wait, &receipts));
+        let wait = wait.unwrap_or_default();
         let join = move |core: &mut Core| {
             let is_repeat = |request_id| !core.stream.leased_before(id, request_id).is_empty();
             // Only an empty reply may come from an owner that has been deposed.
@@ -53,9 +49,9 @@ impl Call for Receive {
             let (statuses, now) = (core.stream.settle(id, &receipts, Verdict::Ack)?, core.stream.now());
 
             core.consumers.saw(id, request.consumer.clone(), now);
-            Ok((statuses, core.waiters.join(&mut core.stream, id, request, end_of_wait(arrived, wait, now))))
+            Ok((statuses, core.waiters.join(&mut core.stream, id, request, end_of_wait(now, wait))))
         };
-        let (statuses, served) = owner.submit(join, can_wait).await?;
+        let (statuses, served) = owner.submit(join).await?;
         let mut received = Received { messages: Vec::new(), acks: results(texts, statuses) };
         if let Ok(lent) = served.await {
             let lent = lent?;
@@ -96,24 +92,14 @@ impl Call for Receive {
     }
 }
 
-/// Puts a receive off while it would get nothing, and either it or another is there to wait for the next message.
-fn while_idle(id: SubscriptionId, request: &LeaseRequest, wait: Duration, receipts: &[Option<Receipt>]) -> CanWait {
-    let (request_id, receipts) = (request.request_id.clone(), receipts.to_vec());
-    Box::new(move |stream, waiters, until| {
-        (wait >= IDLE_WAIT || waiters.has_any(id))
-            && request_id.as_ref().is_none_or(|request_id| stream.leased_before(id, request_id).is_empty())
-            && stream.receiver(id).is_ok_and(|subscription| subscription.can_put_off_acks(&receipts, until))
-    })
-}
-
 /// Time is counted in whole milliseconds, and a wait must not end early. A long one ends up to 2% late, at a round
 /// time, so that a broker with many idle streams wakes once for several of them.
-fn end_of_wait(arrived: Time, wait: Duration, now: Time) -> Time {
+fn end_of_wait(now: Time, wait: Duration) -> Time {
     if wait == Duration::ZERO {
         return now;
     }
     let round = 1 << (wait.as_millis() / 64).max(1).ilog2();
-    Time::from_millis(((arrived + wait).max(now).as_millis() + 1).next_multiple_of(round))
+    Time::from_millis(((now + wait).as_millis() + 1).next_multiple_of(round))
 }
 
 /// Left alone, the leases would run out until the message was a dead letter that nobody saw, and its lane moved on.
@@ -217,10 +203,7 @@ mod tests {
 
     #[test]
     fn a_wait_never_ends_early_and_long_ones_end_together() {
-        let at = Time::from_millis;
-        let end_later = |arrived, wait, now| end_of_wait(at(arrived), Duration::from_millis(wait), at(now)).as_millis();
-        assert_eq!([end_later(1000, 100, 1020), end_later(1000, 100, 3000)], [1101, 3001]);
-        let end = |now, wait| end_later(now, wait, now);
+        let end = |now, wait| end_of_wait(Time::from_millis(now), Duration::from_millis(wait)).as_millis();
         assert_eq!([end(1000, 0), end(1000, 1), end(1000, 100)], [1000, 1002, 1101]);
         assert_eq!([end(88, 25_000), end(343, 25_000), end(344, 25_000)], [25_344, 25_344, 25_600]);
     }

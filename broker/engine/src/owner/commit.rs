@@ -12,22 +12,19 @@ use keylane_lanes::{
 };
 use keylane_model::{Duration, Time};
 use keylane_store::{Appended, Permanence};
-use tokio::time::Instant;
+use tokio::{sync::mpsc, time::Instant};
 
-use super::{
-    Owner,
-    activity::Activity,
-    consumers::Consumers,
-    mailbox::{self, Mailbox},
-    waiters::Waiters,
-};
+use super::{Owner, activity::Activity, consumers::Consumers, waiters::Waiters};
 use crate::{budget::Share, index::Index, metrics, refusal::Refusal};
 
+/// The most commands that wait for a turn, and the most in one turn.
+pub(super) const MAILBOX_COMMANDS: usize = 16_384;
 /// Callers wait this long for a commit. After that they are told, and the commit goes on without them.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A commit that takes longer kept consumers from settling, so their leases get the time back.
 const STALL: Duration = Duration::from_secs(1);
 
+pub(super) type Command = Box<dyn FnOnce(&mut Core) + Send>;
 /// Gets the state once the turn is durable, or else the reason why it is not.
 type Reply = Box<dyn FnOnce(Result<&Stream, &Refusal>) + Send>;
 
@@ -62,7 +59,7 @@ impl Core {
 pub(super) struct CommitLoop {
     owner: Arc<Owner>,
     core: Core,
-    mailbox: Mailbox,
+    mailbox: mpsc::Receiver<Command>,
     writer: u64,
     memory: Share,
     /// The broker's downtime as of the last turn, and how long that turn's commit took if it stalled.
@@ -74,7 +71,7 @@ pub(super) struct CommitLoop {
 struct Ended;
 
 impl CommitLoop {
-    pub fn new(owner: Arc<Owner>, stream: Stream, mailbox: Mailbox, writer: u64) -> Self {
+    pub fn new(owner: Arc<Owner>, stream: Stream, mailbox: mpsc::Receiver<Command>, writer: u64) -> Self {
         let memory = owner.resources.lane_memory.share(0);
         let (waiters, downtime) = (Waiters::new(owner.mailbox.downgrade()), owner.resources.membership.downtime());
         let (consumers, used, replies) = Default::default();
@@ -102,22 +99,22 @@ impl CommitLoop {
             let next_tick = stream.next_tick();
             let due = [next_tick, for_waiters, stream.next_sign_of_life(), stream.next_tidying()];
             let due = due.into_iter().flatten().min();
-            tokio::select! {
+            let command = tokio::select! {
                 biased;
                 () = owner.stop.cancelled() => break,
-                () = self.mailbox.wait(stream, &self.core.waiters, || owner.resources.environment.now()) => {}
-                () = owner.resources.sleep_until(due) => {}
-                () = owner.resources.closing.cancelled(), if for_waiters.is_some() => {}
-            }
+                command = self.mailbox.recv() => command,
+                () = owner.resources.sleep_until(due) => None,
+                () = owner.resources.closing.cancelled(), if for_waiters.is_some() => None,
+            };
             let outcome = if let Some(now) = owner.resources.membership.trusted_time() {
                 if next_tick.is_some_and(|due| due <= now) {
                     // A backoff that ends, or a token, changes the counts without an entry.
                     owner.alarms.report.notify_one();
                 }
-                self.turn(now).await
+                self.turn(now, command).await
             } else {
                 // Nobody can settle while the broker is cut off, so no lease may run out either.
-                drop(self.mailbox.next());
+                drop(command);
                 self.endure(owner.resources.membership.trusted(), &Refusal::moving()).await.map(drop)
             };
             if outcome.is_err() {
@@ -141,18 +138,17 @@ impl CommitLoop {
         Duration::from_std(self.downtime.to_std() - before.to_std()).max(std::mem::take(&mut self.stall))
     }
 
-    async fn turn(&mut self, now: Time) -> Result<(), Ended> {
+    async fn turn(&mut self, now: Time, first: Option<Command>) -> Result<(), Ended> {
         let lost = self.begin(now);
         let core = &mut self.core;
         if lost > Duration::ZERO || core.stream.next_sign_of_life().is_some_and(|due| due <= now) {
             core.stream.stalled(lost);
         }
         core.stream.tick();
-        for command in std::iter::from_fn(|| self.mailbox.next()).take(mailbox::COMMANDS) {
-            (command.run)(core);
-            if core.stream.is_full() {
-                break;
-            }
+        first.into_iter().for_each(|command| command(core));
+        for _ in 1..MAILBOX_COMMANDS {
+            let Some(command) = (!core.stream.is_full()).then(|| self.mailbox.try_recv().ok()).flatten() else { break };
+            command(core);
         }
         if self.owner.check_whole().is_err() {
             core.waiters.dismiss();
@@ -203,11 +199,13 @@ impl CommitLoop {
         self.core.answer(Err(trouble));
         self.core.waiters.warn(trouble);
         self.core.waiters.dismiss();
-        tokio::select! {
-            biased;
-            done = wait => Ok(done),
-            () = self.owner.stop.cancelled() => Err(Ended),
-            never = self.mailbox.turn_away() => never,
+        loop {
+            tokio::select! {
+                biased;
+                done = &mut wait => return Ok(done),
+                () = self.owner.stop.cancelled() => return Err(Ended),
+                Some(command) = self.mailbox.recv() => drop(command),
+            }
         }
     }
 

@@ -3,13 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use keylane_model::{Code, StreamId};
-use tokio::{sync::watch, task::JoinSet};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Declared, Owner,
-    commit::CommitLoop,
-    mailbox::Mailbox,
+    commit::{CommitLoop, MAILBOX_COMMANDS},
     receipt::Signer,
     recovery::{Recovered, recover},
 };
@@ -41,7 +43,7 @@ pub(crate) async fn serve(tenure: Tenure, resources: Arc<Resources>, recoveries:
         return;
     };
     let Recovered { stream, journal, index, effects, snapshot, replayed_bytes, floors, writer, .. } = recovered;
-    let (sender, mailbox) = Mailbox::new();
+    let (sender, mailbox) = mpsc::channel(MAILBOX_COMMANDS);
     let owner = Arc::new(Owner {
         id: tenure.stream,
         epoch: stream.seq(),

@@ -4,7 +4,6 @@ mod activity;
 mod commit;
 mod consumers;
 mod lifecycle;
-mod mailbox;
 mod read_ahead;
 mod receipt;
 mod recovery;
@@ -29,14 +28,13 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use self::{commit::Command, receipt::Signer, settings::InForce};
 pub(crate) use self::{
     commit::Core,
     lifecycle::{Tenure, serve},
-    mailbox::CanWait,
     settings::Declared,
     waiters::release,
 };
-use self::{mailbox::Command, receipt::Signer, settings::InForce};
 use crate::{
     budget::Account,
     derived::{Derived, Letters, Schedule},
@@ -92,30 +90,29 @@ impl Owner {
         &self,
         decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
     ) -> Answer<T> {
-        let fenced = |core: &mut Core| {
+        self.submit(|core| {
             core.require_fence();
             decide(core)
-        };
-        self.submit(fenced, None).await
+        })
+        .await
     }
 
     /// Like [`Self::run`], but a turn that writes nothing is not held against the fence.
     pub async fn submit<T: Send + 'static>(
         &self,
         decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
-        can_wait: Option<CanWait>,
     ) -> Answer<T> {
-        self.in_turn(decide, can_wait, |decided, _| Ok(decided?)).await
+        self.in_turn(decide, |decided, _| Ok(decided?)).await
     }
 
     /// Reads the state between two turns, when all of it is durable. A deposed owner's may be out of date.
     pub async fn peek<T: Send + 'static>(&self, read: impl FnOnce(&Stream) -> T + Send + 'static) -> Answer<T> {
-        self.in_turn(|_| (), None, |(), stream| Ok(read(stream))).await
+        self.in_turn(|_| (), |(), stream| Ok(read(stream))).await
     }
 
     /// Changes the state for a chore.
     pub async fn change(&self, decide: impl FnOnce(&mut Stream) + Send + 'static) -> Answer<()> {
-        self.in_turn(|core| decide(&mut core.stream), None, |(), _| Ok(())).await
+        self.in_turn(|core| decide(&mut core.stream), |(), _| Ok(())).await
     }
 
     /// Like [`Self::change`], for records whose bodies came from [`Self::bodies`].
@@ -136,11 +133,10 @@ impl Owner {
     async fn in_turn<D: Send + 'static, T: Send + 'static>(
         &self,
         decide: impl FnOnce(&mut Core) -> D + Send + 'static,
-        can_wait: Option<CanWait>,
         afterwards: impl FnOnce(D, &Stream) -> Answer<T> + Send + 'static,
     ) -> Answer<T> {
         let (sender, receiver) = oneshot::channel();
-        let run = Box::new(move |core: &mut Core| {
+        let command: Command = Box::new(move |core| {
             if !sender.is_closed() {
                 let decided = decide(core);
                 core.after_turn(Box::new(|turn| {
@@ -148,7 +144,7 @@ impl Owner {
                 }));
             }
         });
-        if let Err(mpsc::error::TrySendError::Full(_)) = self.mailbox.try_send(Command { run, can_wait }) {
+        if let Err(mpsc::error::TrySendError::Full(_)) = self.mailbox.try_send(command) {
             return Err(Code::Overloaded
                 .because("Too many calls wait for this stream. Slow down and try again.")
                 .into());

@@ -7,7 +7,7 @@ use keylane_lanes::{Grant, LeaseRequest, Stream, Verdict};
 use keylane_model::{Code, Label, Problem, SubscriptionId, Time, wire::NackAction};
 use tokio::sync::{mpsc, oneshot};
 
-use super::mailbox::Command;
+use super::commit::Command;
 use crate::refusal::{Answer, Refusal};
 
 const MAX_WAITERS: usize = 100_000;
@@ -159,8 +159,7 @@ impl Drop for Lent {
         };
         let grants = std::mem::take(&mut self.grants);
         // If this is lost too, the leases run out.
-        let _ = mailbox
-            .try_send(Command { run: Box::new(move |core| release(&mut core.stream, id, &grants)), can_wait: None });
+        let _ = mailbox.try_send(Box::new(move |core| release(&mut core.stream, id, &grants)));
     }
 }
 

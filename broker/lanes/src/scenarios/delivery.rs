@@ -212,23 +212,3 @@ fn an_extension_counts_from_now_and_never_shortens_a_lease() {
     it.wait("1ms");
     assert!(!it.extend("a1", "1m"));
 }
-
-#[test]
-fn acks_can_be_put_off_only_while_no_message_and_no_lease_would_suffer() {
-    let can_put_off = |it: &Driver, name: &str, by: &str| {
-        it.subscription().can_put_off_acks(&[Some(it.grants[name].receipt)], it.now() + parsed::<Duration>(by))
-    };
-    let mut it = Driver::new();
-    it.publish("a1 b1 b2 c1 c2");
-    assert_eq!(it.receive_up_to(2), "a1 b1");
-    assert!(!can_put_off(&it, "a1", "1s"), "another lane is ready");
-
-    assert_eq!(it.receive_batches(2), "c1 c2");
-    assert!(can_put_off(&it, "a1", "29s") && can_put_off(&it, "c2", "1s"));
-    assert!(!can_put_off(&it, "a1", "30s"), "the lease would run out");
-    assert!(!can_put_off(&it, "b1", "1s"), "b2 waits for it");
-
-    it.ack("a1");
-    assert!(!can_put_off(&it, "a1", "1s"), "its caller may have to hear that the lease is lost");
-    assert!(!it.subscription().can_put_off_acks(&[None], it.now()));
-}
