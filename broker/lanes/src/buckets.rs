@@ -59,7 +59,7 @@ pub(crate) struct Buckets {
     by_key: HashMap<Key, Bucket>,
     /// The empty ones, by when they have a token again.
     empty: BTreeSet<(Time, Key)>,
-    /// Their keys. They are few, so asking here first spares most look-ups among what may be millions of buckets.
+    /// Their keys. They are usually few, so asking here first spares look-ups among what may be millions of buckets.
     empty_keys: HashSet<Key>,
     /// Each key once, no later than its bucket is full.
     to_forget: BTreeMap<Time, Vec<Key>>,
