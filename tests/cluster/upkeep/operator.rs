@@ -21,6 +21,7 @@ fn without_the_operator_messages_flow_and_deletions_wait_for_it() {
     turn.upgrade("");
     doomed.until(&format!("namespace/{}", doomed.name), "is gone", Value::is_null);
     eventually("the key is revoked", || doomed_orders.try_publish().status == 401);
+    doomed_orders.try_publish().refused(401, "unauthenticated");
     assert_eq!(system().admin("main", &doomed.name).get("/v1/streams/orders").ok()["retained"], true);
 }
 
