@@ -13,7 +13,6 @@ use crate::{
 };
 
 const RECEIVES: u64 = 10_000;
-const ROUNDS: usize = 3;
 /// Few enough for a round to end within one wait.
 const ROUND_MESSAGES: u64 = 150_000;
 
@@ -26,7 +25,7 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     };
     rate("warm-up".into());
     let (mut ratios, mut growth) = (Vec::new(), Vec::new());
-    for round in 0..ROUNDS {
+    for round in 0..scale.rounds {
         let (alone, before) = (rate(format!("alone-{round}")), rig.resident_mib());
         let waiting = wait_in_numbers(&rig, &rig.queue(&format!("idle-{round}"), json!({})), scale.of(RECEIVES));
         growth.push(rig.resident_mib() - before);
