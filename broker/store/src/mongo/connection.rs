@@ -39,6 +39,14 @@ pub(super) struct Call {
     connection: Arc<Connection>,
 }
 
+#[derive(PartialEq)]
+pub(super) enum Start {
+    AfterOwnWrites,
+    /// For a call that begins with an insert. A primary that a majority follows has all earlier writes, and naming
+    /// one to wait for would make it wait for every other write in progress too.
+    AtOnce,
+}
+
 pub(super) fn durable() -> WriteConcern {
     let timeout = Some(CALL_TIMEOUT / 2);
     WriteConcern::builder().w(mongodb::options::Acknowledgment::Majority).journal(true).w_timeout(timeout).build()
@@ -81,21 +89,15 @@ impl Connection {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send,
     {
-        self.run_insert(|mut call| {
-            if let Some((operation, cluster)) = &*call.connection.written() {
-                call.session.advance_cluster_time(cluster);
-                call.session.advance_operation_time(*operation);
-            }
-            work(call)
-        })
-        .await
+        self.run_from(Start::AfterOwnWrites, work).await
     }
 
-    /// Runs a call that begins with an insert. A primary that a majority follows has all earlier writes, so this names
-    /// none to wait for. That would make the server wait for every other write in progress too.
-    ///
-    /// A call has a task of its own, because the driver's futures must not be dropped halfway.
-    pub async fn run_insert<T, F>(self: &Arc<Self>, work: impl FnOnce(Call) -> F + Send + 'static) -> Result<T>
+    /// Runs a call in a task of its own, because the driver's futures must not be dropped halfway.
+    pub async fn run_from<T, F>(
+        self: &Arc<Self>,
+        start: Start,
+        work: impl FnOnce(Call) -> F + Send + 'static,
+    ) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send,
@@ -104,8 +106,11 @@ impl Connection {
         let task = tokio::spawn(async move {
             let database = connection.database.get_or_try_init(|| connection.connect()).await?.clone();
             let mut session = database.client().start_session().causal_consistency(true).await?;
-            if let Some((_, cluster)) = &*connection.written() {
+            if let Some((operation, cluster)) = &*connection.written() {
                 session.advance_cluster_time(cluster);
+                if start == Start::AfterOwnWrites {
+                    session.advance_operation_time(*operation);
+                }
             }
             work(Call { database, session, connection }).await
         });

@@ -15,7 +15,7 @@ use futures::stream::BoxStream;
 use keylane_model::{Seq, StreamId, Time};
 
 pub use self::certificates::Certificates;
-use self::connection::Connection;
+use self::connection::{Connection, Start};
 use crate::{
     Appended, Change, Collection, Direction, Document, KeyRange, Permanence, Result, Row, RowKey, Store, Table,
     Transaction,
@@ -48,7 +48,7 @@ impl Store for Mongo {
 
     async fn append(&self, stream: StreamId, seq: Seq, entry: Bytes, permanence: Permanence) -> Result<Appended> {
         let row = Row { key: RowKey::of_entry(stream, seq), value: entry };
-        self.0.run_insert(move |call| rows::append(call, row, permanence)).await
+        self.0.run_from(Start::AtOnce, move |call| rows::append(call, row, permanence)).await
     }
 
     async fn is_taken(&self, stream: StreamId, seq: Seq) -> Result<bool> {
@@ -83,7 +83,7 @@ impl Store for Mongo {
         if rows.is_empty() {
             return Ok(());
         }
-        self.0.run_insert(move |call| rows::put(call, table, rows)).await
+        self.0.run_from(Start::AtOnce, move |call| rows::put(call, table, rows)).await
     }
 
     async fn remove(&self, table: Table, mut range: KeyRange) -> Result<u64> {
