@@ -207,6 +207,7 @@ impl Cluster {
         let options = BrokerOptions {
             admin_token: Some(ADMIN_TOKEN.into()),
             admin_groups: Vec::new(),
+            sqs_keys: None,
             node: NodeOptions {
                 address: index.to_string(),
                 cache_bytes: *self.dice.pick(&[0, 4096, 1 << 20]),

@@ -160,7 +160,7 @@ fn front_ends_see_only_the_api_and_the_core_only_the_model() {
         own.map(|(name, _)| name).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(["model", "lanes", "store"].map(depends_on), ["", "model", "model"]);
-    assert_eq!(["dashboard", "server"].map(depends_on), ["api model", "api dashboard model"]);
+    assert_eq!(["dashboard", "sqs", "server"].map(depends_on), ["api model", "api model", "api dashboard model sqs"]);
 }
 
 #[test]

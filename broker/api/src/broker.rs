@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keylane_engine::{Node, NodeOptions, Peers};
-use keylane_model::{Code, Name, Problem};
+use keylane_model::{Code, Name, Problem, sqs::SqsKeys};
 use keylane_store::{Environment, Store, catalog::no_project};
 
 use crate::{
@@ -19,6 +19,24 @@ pub struct BrokerOptions {
     pub admin_token: Option<String>,
     /// People in these groups are admins of the dashboard.
     pub admin_groups: Vec<String>,
+    /// Without them, no AWS credentials are issued or accepted.
+    pub sqs_keys: Option<SqsKeys>,
+}
+
+/// A caller that has named an access key, and has yet to prove that it has the secret.
+pub struct Claim {
+    session: Session,
+    secret: String,
+}
+
+impl Claim {
+    pub fn project(&self) -> &Name {
+        self.session.project()
+    }
+
+    pub fn prove(self, has_signed_with: impl FnOnce(&str) -> bool) -> Option<Session> {
+        has_signed_with(&self.secret).then_some(self.session)
+    }
 }
 
 pub struct Broker {
@@ -35,7 +53,8 @@ impl Broker {
         options: &BrokerOptions,
     ) -> Arc<Self> {
         let node = Arc::new(Node::new(store, environment, peers, &options.node));
-        let credentials = Arc::new(Credentials::new(node.clone(), options.admin_token.as_deref()));
+        let credentials =
+            Arc::new(Credentials::new(node.clone(), options.admin_token.as_deref(), options.sqs_keys.clone()));
         Arc::new(Self { sign_ins: SignIns::new(credentials.clone(), options.admin_groups.clone()), node, credentials })
     }
 
@@ -59,6 +78,12 @@ impl Broker {
             (None, None) => return Err(invalid("name a project in this header when using the admin token".into())),
         };
         Ok(Session::new(self.credentials.clone(), project, principal, token))
+    }
+
+    pub async fn claim(&self, access_key_id: &str) -> Result<Claim, Problem> {
+        let (key, secret) = self.credentials.access_key(access_key_id).await?;
+        let project = key.project.clone();
+        Ok(Claim { session: Session::new(self.credentials.clone(), project, Principal::Key(key), None), secret })
     }
 
     pub async fn admin(&self, token: Option<&str>) -> Result<Admin, Problem> {

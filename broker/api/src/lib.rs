@@ -11,17 +11,21 @@ mod visitor;
 
 pub use self::{
     admin::Admin,
-    broker::{Broker, BrokerOptions},
+    broker::{Broker, BrokerOptions, Claim},
     credentials::jws,
-    session::{Reader, Session},
+    session::{Queue, Reader, Session},
     visitor::{SIGN_IN_LIFE, SignIns, Visitor},
 };
 pub use keylane_engine::{
     Node, NodeOptions, PeerError, Peers,
     base::{Account, Budget, Hold, metrics::shed},
-    calls::{Operated, dry_run::Counted},
+    calls::{
+        Dedup, Operated,
+        dry_run::Counted,
+        itemized::{ReceiveItems, ReceivedItem},
+    },
 };
-pub use keylane_lanes::{Obstacles, Restarts};
+pub use keylane_lanes::{Depth, Held, Obstacles, Restarts};
 
 /// 256 random bits, as text.
 pub fn generate_secret() -> String {

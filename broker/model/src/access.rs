@@ -18,6 +18,10 @@ impl ApiKeyId {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    pub(crate) fn digits(&self) -> &str {
+        self.0.trim_start_matches("vk_")
+    }
 }
 
 impl FromStr for ApiKeyId {

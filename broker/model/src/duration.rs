@@ -37,6 +37,11 @@ impl Duration {
         self.0
     }
 
+    #[must_use]
+    pub const fn saturating_sub(self, other: Self) -> Self {
+        Self::from_millis(self.as_millis().saturating_sub(other.as_millis()))
+    }
+
     pub const fn to_std(self) -> std::time::Duration {
         std::time::Duration::from_millis(self.0)
     }

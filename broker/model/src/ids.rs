@@ -111,6 +111,21 @@ pub struct MessageId {
     pub due: Option<Time>,
 }
 
+impl MessageId {
+    /// The same id in the shape of a UUID. That has no room for the time of a scheduled message.
+    pub fn uuid(self) -> String {
+        let digits = format!("{:016x}{:014x}", self.stream.0, self.position.0);
+        format!("{}-{}-4{}-8{}-{}", &digits[..8], &digits[8..12], &digits[12..15], &digits[15..18], &digits[18..])
+    }
+
+    fn from_uuid(text: &str) -> Option<Self> {
+        let lower = text.get(..36).filter(|all| all.len() == text.len())?.to_ascii_lowercase();
+        let digits: String = [0..8, 9..13, 15..18, 20..23, 24..36].into_iter().filter_map(|at| lower.get(at)).collect();
+        let [stream, position] = hex_fields(&digits, [16, 14])?;
+        Some(Self { stream: StreamId(stream), position: Position(position), due: None }).filter(|id| id.uuid() == lower)
+    }
+}
+
 impl FromStr for MessageId {
     type Err = String;
 
@@ -119,7 +134,10 @@ impl FromStr for MessageId {
         let (stream, position, due) = match (hex_fields(digits, [16, 14]), hex_fields(digits, [16, 14, 12])) {
             (Some([stream, position]), _) => (stream, position, None),
             (_, Some([stream, position, due])) => (stream, position, Some(Time::from_millis(due))),
-            _ => return Err(format!("{} is not a message id; use the `id` that a publish returned", quoted(text))),
+            _ => {
+                let refusal = || format!("{} is not a message id; use the `id` that a publish returned", quoted(text));
+                return Self::from_uuid(text).ok_or_else(refusal);
+            }
         };
         Ok(Self { stream: StreamId(stream), position: Position(position), due })
     }
@@ -161,7 +179,7 @@ impl fmt::Display for OperationId {
 
 serde_as_text!(OperationId, "an operation id, which starts with \"op_\"");
 
-opaque_schema!(MessageId, "^msg_[0-9a-f]{30}([0-9a-f]{12})?$");
+opaque_schema!(MessageId, "^(msg_[0-9a-f]{30}([0-9a-f]{12})?|[0-9a-f-]{36})$");
 opaque_schema!(OperationId, "^op_[0-9a-f]{30}$");
 
 #[cfg(test)]

@@ -24,6 +24,7 @@ mod problem;
 mod quotas;
 mod settings;
 mod size;
+pub mod sqs;
 mod stream_settings;
 mod symptoms;
 mod time;

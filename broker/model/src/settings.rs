@@ -8,7 +8,9 @@ use utoipa::{
     openapi::{ObjectBuilder, RefOr, Schema, Type},
 };
 
-use crate::{Duration, Fairness, FieldError, Filter, Name, RateLimit, Time, either::either, limits, parse};
+use crate::{
+    Duration, Fairness, FieldError, Filter, Name, RateLimit, Time, either::either, limits, parse, sqs::SqsSettings,
+};
 
 pub(crate) const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
 /// The largest count that every JSON reader, and Kubernetes, holds exactly.
@@ -94,6 +96,10 @@ subscription_settings! {{
     pub delivery: Option<DeliveryMode>,
     /// What becomes of a message that outlives its `ttl` or the stream's `retention` unsettled: `drop` by default.
     pub on_expired: Option<OnExpired>,
+    /// Dead letters are published to this stream of its own project, and leave the DLQ. By default they stay.
+    pub dead_letter_stream: Option<Name>,
+    /// How it behaves as an SQS queue. By default, as SQS's own defaults have it.
+    pub sqs: Option<SqsSettings>,
 }}
 
 /// Whether a subscription delivers `all` of a key's messages, or only the `latest` of those that wait.
@@ -130,6 +136,10 @@ impl SubscriptionSpec {
 
     pub fn validate(&self) -> Result<(), FieldError> {
         self.clone().split().0.validate()?;
+        self.sqs.iter().try_for_each(SqsSettings::validate)?;
+        if self.stream_project.is_none() && self.dead_letter_stream.as_ref() == Some(&self.stream) {
+            return Err(FieldError::new("dead_letter_stream", "name another stream than the one that it reads"));
+        }
         let state_retention = self.state_retention.unwrap_or(Duration::MAX);
         FieldError::unless_within("state_retention", state_retention, SHORTEST_WINDOW, Duration::MAX)?;
         FieldError::unless_within(

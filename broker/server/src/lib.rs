@@ -12,18 +12,16 @@ mod peers;
 mod probes;
 mod reply;
 mod routes;
+mod sqs;
 mod tls;
 
 use std::sync::Arc;
 
-use axum::{
-    Router,
-    http::{HeaderMap, Method, Uri},
-    middleware,
-    routing::get,
-};
+use axum::{Router, extract::Request, http::request::Parts, middleware, response::Response, routing::get};
 use keylane_api::Broker;
 use keylane_model::Code;
+pub use keylane_sqs::Account;
+use keylane_sqs::Endpoint;
 
 use self::{admission::Gate, pages::Audience};
 pub use self::{
@@ -41,9 +39,11 @@ pub fn api(
     readiness: Readiness,
     bounds: &Bounds,
     dashboard: keylane_dashboard::Options,
+    sqs_account: Account,
 ) -> Router {
     let (routes, paths) = routes::all().split_for_parts();
     let description = openapi::describe(paths);
+    let endpoint = Endpoint { broker: broker.clone(), account: sqs_account, is_tls: dashboard.is_tls };
     let prefix = dashboard.path_prefix.clone();
     let pages = keylane_dashboard::routes(broker.clone(), dashboard, description.clone());
     let description = reply::json_bytes(&description);
@@ -54,30 +54,38 @@ pub fn api(
         .with_state(broker)
         .merge(description.clone())
         .merge(prefix.mount(pages.route_layer(middleware::from_fn(pages::admit)), description))
-        .route_layer(middleware::from_fn_with_state(gate, admission::issue_pass))
+        .route_layer(middleware::from_fn_with_state(gate.clone(), admission::issue_pass))
         .merge(probes::routes(readiness));
-    with_fallbacks(routes, Audience::of).layer(middleware::from_fn(metrics::observe))
+    // SDKs send to the root or to a queue's URL. No route takes either, so native calls pay nothing for this.
+    let door = Arc::new(sqs::Door { endpoint, gate });
+    let or_sqs = |refuse: fn(Audience, &Parts) -> Response| {
+        let door = door.clone();
+        async move |request: Request| match request.into_parts() {
+            (parts, body) if keylane_sqs::is_meant(&parts) => door.serve(parts, body).await,
+            (parts, _) => refuse(Audience::of(&parts.uri, &parts.headers), &parts),
+        }
+    };
+    let routes = routes.fallback(or_sqs(unknown)).method_not_allowed_fallback(or_sqs(wrong_method));
+    routes.layer(middleware::from_fn(metrics::observe))
 }
 
 /// The routes of a process that is not a broker.
 pub fn probes(readiness: Readiness) -> Router {
-    with_fallbacks(probes::routes(readiness), |_, _| Audience::Program)
+    let routes = probes::routes(readiness).fallback(async |request: Parts| unknown(Audience::Program, &request));
+    routes.method_not_allowed_fallback(async |request: Parts| wrong_method(Audience::Program, &request))
 }
 
-fn with_fallbacks(routes: Router, audience: fn(&Uri, &HeaderMap) -> Audience) -> Router {
-    let unknown = async move |uri: Uri, headers: HeaderMap| {
-        let audience = audience(&uri, &headers);
-        audience.refuse(Code::NotFound.because(match audience {
-            Audience::Person => "There is no such page.",
-            Audience::Program => "There is no such route. GET /openapi.json lists them all.",
-        }))
-    };
-    let wrong_method = async move |method: Method, uri: Uri, headers: HeaderMap| {
-        let (audience, method) = (audience(&uri, &headers), keylane_model::quoted(method.as_str()));
-        audience.refuse(Code::MethodNotAllowed.because(match audience {
-            Audience::Person => "This address cannot be used that way, so nothing was changed.".into(),
-            Audience::Program => format!("This route does not take {method}. See the `Allow` header."),
-        }))
-    };
-    routes.fallback(unknown).method_not_allowed_fallback(wrong_method)
+fn unknown(audience: Audience, _: &Parts) -> Response {
+    audience.refuse(Code::NotFound.because(match audience {
+        Audience::Person => "There is no such page.",
+        Audience::Program => "There is no such route. GET /openapi.json lists them all.",
+    }))
+}
+
+fn wrong_method(audience: Audience, request: &Parts) -> Response {
+    let method = keylane_model::quoted(request.method.as_str());
+    audience.refuse(Code::MethodNotAllowed.because(match audience {
+        Audience::Person => "This address cannot be used that way, so nothing was changed.".into(),
+        Audience::Program => format!("This route does not take {method}. See the `Allow` header."),
+    }))
 }

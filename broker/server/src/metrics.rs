@@ -36,13 +36,18 @@ pub fn metrics() -> Router {
     Router::new().route("/metrics", get(render))
 }
 
+/// What a reply's request counts under, if no path names that.
+#[derive(Clone, Copy)]
+pub(crate) struct Route(pub &'static str);
+
 pub(crate) async fn observe(request: Request, next: Next) -> Response {
     let (method, route) = (request.method().clone(), request.extensions().get::<MatchedPath>().cloned());
     let started = Instant::now();
     let response = next.run(request).await;
     // Callers can make up paths and methods, which must not each become a series.
     let is_known = [Method::GET, Method::POST, Method::PUT, Method::DELETE].contains(&method);
-    let (route, status) = (route.as_ref().map_or("other", MatchedPath::as_str), response.status());
+    let named = response.extensions().get::<Route>().map(|Route(name)| *name);
+    let (route, status) = (named.or(route.as_ref().map(MatchedPath::as_str)).unwrap_or("other"), response.status());
     let labels = [if is_known { method.as_str() } else { "other" }, route, status.as_str()];
     REQUESTS.with_label_values(&labels).observe(started.elapsed().as_secs_f64());
     response

@@ -16,7 +16,7 @@ use keylane_store::{Store, System};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{address, door, memory::Memory, process::Process, sign_in};
+use super::{address, door, memory::Memory, process::Process, sign_in, sqs};
 
 pub const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// How long requests under way get to end, and then the streams' last commits.
@@ -46,6 +46,8 @@ pub struct Args {
     door: door::Args,
     #[command(flatten)]
     sign_in: sign_in::Args,
+    #[command(flatten)]
+    pub sqs: sqs::Args,
 }
 
 /// A broker that is about to serve.
@@ -80,6 +82,7 @@ impl Args {
         let options = BrokerOptions {
             admin_token,
             admin_groups: self.sign_in.admin_groups(),
+            sqs_keys: self.sqs.keys()?,
             node: NodeOptions {
                 address,
                 cache_bytes: self.cache_size.map_or(Ok(memory.cache()), |size| size.0.try_into())?,
@@ -146,8 +149,9 @@ pub async fn serve(
             }
         }
     };
-    let (routes, closed) =
-        (keylane_server::api(broker.clone(), Arc::new(readiness), &bounds, dashboard), CancellationToken::new());
+    let routes =
+        keylane_server::api(broker.clone(), Arc::new(readiness), &bounds, dashboard, args.sqs.sqs_account.clone());
+    let closed = CancellationToken::new();
     let server = tokio::spawn(Server { routes, bounds, tls }.serve(listener, closed.clone()));
     let shutdown = pin!(async {
         stop.cancelled().await;

@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result};
 use keylane_api::Broker;
 use keylane_client::{Client, Config};
-use keylane_model::{ApiKeySecret, Name, Problem, Scopes};
+use keylane_model::{ApiKeySecret, Name, Problem, Scopes, sqs::AwsCredentials};
 use keylane_store::{
     Embedded, Mongo, Store, System,
     catalog::{ApiKeyRecord, Catalog, ProjectRecord},
@@ -40,7 +40,7 @@ pub struct Args {
     /// Where to listen
     #[arg(long, env = "KEYLANE_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7700")]
     listen: String,
-    /// The directory for the embedded store and the API key
+    /// The directory for the embedded store, the API key and the SQS key
     #[arg(long, env = "KEYLANE_DATA", value_name = "DIR", default_value = ".keylane")]
     data: PathBuf,
     /// Use this MongoDB replica set in place of the embedded store
@@ -55,7 +55,8 @@ pub struct Args {
     process: ProcessArgs,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(mut args: Args) -> Result<()> {
+    args.broker.sqs.keep_key_by_default(&args.data.join("sqs-key"));
     let mut declarations = Declarations::read(&args.files).map_err(for_people)?;
     let bridges = Bridges::take(&mut declarations)?;
     let (stores, alone_as): ([Arc<dyn Store>; 2], _) = match args.mongodb_uri.as_deref().filter(|uri| !uri.is_empty()) {
@@ -88,8 +89,9 @@ pub async fn run(args: Args) -> Result<()> {
             apply::to_own_broker(declarations, client.clone()).await?;
             bridges.start(&url, &client, &running, &signal).await.map_err(for_people)?;
         }
+        let aws = args.broker.sqs.keys()?.context("there is no SQS key")?.credentials(key.id(), &key.hash());
         // A closed standard output is no reason to stop serving.
-        let _ = greet(&url, &key, &broker::sign_in_link(&broker, &url).await);
+        let _ = greet(&url, &key, &aws, &broker::sign_in_link(&broker, &url).await);
         Err(Worker::new(store, Arc::new(System)).run().await.into())
     };
     tokio::select! {
@@ -136,8 +138,8 @@ async fn issue(catalog: &Catalog, key: &ApiKeySecret) -> Result<(), Problem> {
     }
 }
 
-fn greet(url: &str, key: &ApiKeySecret, link: &str) -> io::Result<()> {
-    let key = key.expose();
+fn greet(url: &str, key: &ApiKeySecret, aws: &AwsCredentials, link: &str) -> io::Result<()> {
+    let (key, AwsCredentials { access_key_id, secret_access_key, .. }) = (key.expose(), aws);
     let message = r#"{"key": "tenant_42", "payload": {"order_id": 8891}}"#;
     writeln!(
         io::stdout(),
@@ -145,6 +147,11 @@ fn greet(url: &str, key: &ApiKeySecret, link: &str) -> io::Result<()> {
 Keylane is ready. For the CLI and the clients, in project `default`:
 
   export KEYLANE_URL={url} KEYLANE_API_KEY={key}
+
+For an AWS SDK, as if it were SQS:
+
+  export AWS_ENDPOINT_URL_SQS={url} AWS_DEFAULT_REGION=us-east-1 AWS_REGION=us-east-1 \\
+    AWS_ACCESS_KEY_ID={access_key_id} AWS_SECRET_ACCESS_KEY={secret_access_key}
 
 Publish a first message:
 

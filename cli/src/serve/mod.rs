@@ -9,6 +9,7 @@ mod door;
 mod memory;
 mod process;
 mod sign_in;
+mod sqs;
 
 use std::{fs, path::PathBuf, sync::Arc};
 

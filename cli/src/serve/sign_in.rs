@@ -54,10 +54,10 @@ impl Args {
     pub fn admin_token(&self) -> Result<(Option<String>, bool)> {
         let (token, is_new) = match &self.admin_token_file {
             Some(file) => {
-                let is_new = !file.exists();
-                let written = if is_new { write_secret(file, &Catalog::generate_secret()) } else { Ok(()) };
-                let token = written.and_then(|()| fs::read_to_string(file));
-                (Some(token.with_context(|| format!("cannot keep the admin token in {}", file.display()))?), is_new)
+                let kept = keep_secret(file);
+                let (token, is_new) =
+                    kept.with_context(|| format!("cannot keep the admin token in {}", file.display()))?;
+                (Some(token), is_new)
             }
             None => (self.admin_token.clone(), false),
         };
@@ -86,6 +86,15 @@ impl Args {
         };
         Oidc::new(options).map(Some).map_err(|advice| anyhow!(advice))
     }
+}
+
+/// What a file holds, and whether it was missing and so has just been generated.
+pub fn keep_secret(file: &Path) -> io::Result<(String, bool)> {
+    let is_new = !file.exists();
+    if is_new {
+        write_secret(file, &Catalog::generate_secret())?;
+    }
+    Ok((fs::read_to_string(file)?, is_new))
 }
 
 /// Only its owner can read the file.

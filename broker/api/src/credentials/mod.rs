@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use keylane_engine::{Node, cluster::Mirrored};
-use keylane_model::{ApiKeySecret, Code, Name, Problem, SecretHash};
+use keylane_model::{ApiKeyId, ApiKeySecret, Code, Name, Problem, SecretHash, sqs::SqsKeys};
 use keylane_store::catalog::{ApiKeyRecord, ProjectRecord, ServiceAccountRecord, TokenIssuer, no_project, path};
 use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
@@ -55,13 +55,14 @@ impl Checks {
 pub(crate) struct Credentials {
     pub node: Arc<Node>,
     pub admin_token: Option<SecretHash>,
+    sqs_keys: Option<SqsKeys>,
     checks: Checks,
 }
 
 impl Credentials {
-    pub fn new(node: Arc<Node>, admin_token: Option<&str>) -> Self {
+    pub fn new(node: Arc<Node>, admin_token: Option<&str>, sqs_keys: Option<SqsKeys>) -> Self {
         let admin_token = admin_token.filter(|token| !token.is_empty()).map(SecretHash::of);
-        Self { node, admin_token, checks: Checks::default() }
+        Self { node, admin_token, sqs_keys, checks: Checks::default() }
     }
 
     pub async fn check_project(&self, name: &Name) -> Result<(), Problem> {
@@ -77,10 +78,7 @@ impl Credentials {
             && let Some(key) = self.look_up::<ApiKeyRecord>(given.id().as_str()).await?
             && key.secret_sha256 == given.hash()
         {
-            if key.expires_at.is_some_and(|at| at <= self.node.now()) {
-                return Err(refuse("This API key has expired. Create a new one."));
-            }
-            return Ok(Principal::Key(key));
+            return self.unexpired(key).map(Principal::Key);
         }
         if self.admin_token.as_ref().is_some_and(|admin| *admin == SecretHash::of(token)) {
             return Ok(Principal::Admin);
@@ -89,6 +87,39 @@ impl Credentials {
             return Box::pin(self.service_account(token)).await;
         }
         Err(refuse("The token is not valid, or has been revoked. Send the whole API key, `vk_…:vs_…`."))
+    }
+
+    fn unexpired(&self, key: Arc<ApiKeyRecord>) -> Result<Arc<ApiKeyRecord>, Problem> {
+        if key.expires_at.is_some_and(|at| at <= self.node.now()) {
+            return Err(Code::Unauthenticated.because("This API key has expired. Create a new one."));
+        }
+        Ok(key)
+    }
+
+    pub fn sqs_keys(&self) -> Result<&SqsKeys, Problem> {
+        let detail = "This broker has no key for AWS credentials. Set KEYLANE_SQS_KEY on every broker.";
+        self.sqs_keys.as_ref().ok_or_else(|| Code::Conflict.because(detail))
+    }
+
+    /// The API key behind an AWS access key, and the secret that goes with that.
+    pub async fn access_key(&self, access_key_id: &str) -> Result<(Arc<ApiKeyRecord>, String), Problem> {
+        let keys = self.sqs_keys().map_err(|problem| Code::Unauthenticated.because(problem.detail))?;
+        let (id, secret) = keys.recognize(access_key_id).ok_or_else(|| {
+            Code::Unauthenticated.because(
+                "Keylane did not issue this access key, or its master key has been retired. \
+                 Create an API key with `sqs: true`, and use the AWS credentials that come with it.",
+            )
+        })?;
+        let key = self.live_key(&id).await?;
+        let secret = secret(&key.secret_sha256);
+        Ok((key, secret))
+    }
+
+    /// For a caller that proves itself in another way than with the key's own secret.
+    pub async fn live_key(&self, id: &ApiKeyId) -> Result<Arc<ApiKeyRecord>, Problem> {
+        self.node.check_informed()?;
+        let revoked = || Code::Unauthenticated.because(format!("API key {id} has been revoked. Create a new one."));
+        self.unexpired(self.look_up(id.as_str()).await?.ok_or_else(revoked)?)
     }
 
     async fn service_account(&self, token: &str) -> Result<Principal, Problem> {

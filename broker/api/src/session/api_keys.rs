@@ -3,25 +3,30 @@
 use keylane_engine::calls::Pager;
 use keylane_model::{
     ApiKeyId, ApiKeySecret, Code, Problem,
-    wire::{ApiKey, CreateApiKey, CreatedApiKey, Listing, PageQuery},
+    wire::{ApiKey, ApiKeySpec, CreateApiKey, CreatedApiKey, IssuedApiKey, Listing, PageQuery},
 };
 use keylane_store::catalog::{ApiKeyRecord, Author, Catalog, sort_out};
 
 use super::Session;
 
 impl Session {
-    pub async fn create_api_key(&self, request: CreateApiKey) -> Result<CreatedApiKey, Problem> {
+    pub async fn create_api_key(&self, request: ApiKeySpec) -> Result<IssuedApiKey, Problem> {
         self.issue_api_key(request, Catalog::generate_api_key()).await
     }
 
     /// Issuing the same secret again makes no second key.
-    pub async fn issue_api_key(&self, request: CreateApiKey, key: ApiKeySecret) -> Result<CreatedApiKey, Problem> {
+    pub async fn issue_api_key(&self, request: ApiKeySpec, key: ApiKeySecret) -> Result<IssuedApiKey, Problem> {
         self.require_manage().await?;
-        let catalog = self.node().catalog();
+        let sqs_keys = request.sqs.then(|| self.credentials.sqs_keys()).transpose()?;
+        let (catalog, request) = (self.node().catalog(), CreateApiKey::from(request));
         let scopes = request.scopes(self.node().now())?;
         let record = catalog.describe_api_key(&key, &self.project, request.name, scopes);
         self.counted(catalog.put_api_key(&ApiKeyRecord { expires_at: request.expires_at, ..record }).await)?;
-        Ok(CreatedApiKey { id: key.id().clone(), api_key: key.expose() })
+        let mut issued = IssuedApiKey::from(CreatedApiKey { id: key.id().clone(), api_key: key.expose() });
+        let aws = sqs_keys.map(|keys| keys.credentials(key.id(), &key.hash()));
+        (issued.aws_access_key_id, issued.aws_secret_access_key) =
+            aws.map(|it| (it.access_key_id, it.secret_access_key)).unzip();
+        Ok(issued)
     }
 
     pub async fn api_keys(&self, PageQuery { limit, cursor }: PageQuery) -> Result<Listing<ApiKey>, Problem> {

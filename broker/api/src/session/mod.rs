@@ -5,6 +5,8 @@ mod erasures;
 mod group_grants;
 mod messages;
 mod operating;
+mod queue_messages;
+mod queues;
 mod readers;
 mod search;
 mod settings;
@@ -25,7 +27,7 @@ use keylane_store::catalog::{
 };
 use tokio::time::{Instant, sleep_until, timeout};
 
-pub use self::readers::Reader;
+pub use self::{queues::Queue, readers::Reader};
 use crate::credentials::{Credentials, Principal};
 
 /// A session is taken at its word for this long. After that, each use of it checks its token again.
@@ -36,7 +38,7 @@ pub struct Session {
     credentials: Arc<Credentials>,
     project: Name,
     principal: Principal,
-    /// A visitor has none, and gets a new session for each page.
+    /// A visitor has none, and gets a new session for each page. Nor has a caller that signs its request.
     token: Option<Box<str>>,
     authenticated_at: Instant,
 }
@@ -48,11 +50,14 @@ enum Named<'a> {
     /// A stream that is created if it is missing and the project is not a namespace.
     StreamOrNew(&'a Name),
     Subscription(&'a Name),
+    /// A subscription, by a caller that needs its permission on this stream, which it reads.
+    StreamOf(&'a Name, &'a Name),
 }
 
 impl<'a> Named<'a> {
+    /// The one that permissions are about.
     fn name(self) -> &'a Name {
-        let (Self::Stream(name) | Self::StreamOrNew(name) | Self::Subscription(name)) = self;
+        let (Self::Stream(name) | Self::StreamOrNew(name) | Self::Subscription(name) | Self::StreamOf(_, name)) = self;
         name
     }
 }
@@ -110,9 +115,11 @@ impl Session {
     /// Asks the store before it says no, so that a scope which was just given works at once.
     async fn has(&self, scope: impl Fn(&Scopes) -> bool) -> Result<bool, Problem> {
         // A body can take long to arrive, and a receive long to get a message.
-        let again = match self.token.as_deref().filter(|_| self.authenticated_at.elapsed() >= FRESH) {
-            Some(token) => Some(Box::pin(self.credentials.authenticate(Some(token))).await?),
-            None => None,
+        let again = match (self.token.as_deref(), &self.principal) {
+            _ if self.authenticated_at.elapsed() < FRESH => None,
+            (Some(token), _) => Some(Box::pin(self.credentials.authenticate(Some(token))).await?),
+            (None, Principal::Key(key)) => Some(Principal::Key(Box::pin(self.credentials.live_key(&key.id)).await?)),
+            (None, _) => None,
         };
         let principal = again.as_ref().unwrap_or(&self.principal);
         Ok(scope(principal.scopes())
@@ -166,6 +173,13 @@ impl Session {
             Named::Stream(name) | Named::StreamOrNew(name) => name,
             Named::Subscription(name) => {
                 let subscription = self.record(&path(&self.project, name), source).await?;
+                return self.subject_of(subscription.ok_or_else(|| no_subscription(name))?, source).await;
+            }
+            Named::StreamOf(name, stream) => {
+                let reads_it = |it: &Arc<SubscriptionRecord>| {
+                    it.settings.stream == *stream && it.settings.stream_project.is_none()
+                };
+                let subscription = self.record(&path(&self.project, name), source).await?.filter(reads_it);
                 return self.subject_of(subscription.ok_or_else(|| no_subscription(name))?, source).await;
             }
         };

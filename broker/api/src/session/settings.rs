@@ -81,7 +81,7 @@ impl Session {
 
     /// Ends every deleted stream of this name, also one whose deletion was cut short. Otherwise a broker that has
     /// not heard of that deletion could still accept messages for it.
-    async fn close_predecessors(&self, name: &Name) -> Result<(), Problem> {
+    pub(super) async fn close_predecessors(&self, name: &Name) -> Result<(), Problem> {
         for stream in self.node().catalog().buried_streams(&self.project, name).await? {
             self.node().close(stream).await?;
         }
@@ -165,13 +165,13 @@ impl Session {
 }
 
 /// A 204 promises that nothing more is served, which only the stream's owner or its journal can ensure.
-fn deleted_but(problem: Problem) -> Problem {
+pub(super) fn deleted_but(problem: Problem) -> Problem {
     let detail = "It is deleted, but brokers that have not heard of that may serve it a little longer.";
     Code::OutcomeUnknown.because(format!("{detail} {}", problem.detail))
 }
 
 /// `unavailable` promises that nothing was written, which no longer holds once the catalog has the settings.
-fn stored_but(problem: Problem) -> Problem {
+pub(super) fn stored_but(problem: Problem) -> Problem {
     if !problem.code.is_temporary() {
         return problem;
     }

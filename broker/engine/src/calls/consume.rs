@@ -6,6 +6,7 @@ use keylane_model::{
     wire::{self, Delivery, DeliveryDetails, ReceiptResult, ReceiptStatus, ReceivedDetails},
 };
 use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 
 use super::{
     Call,
@@ -45,20 +46,16 @@ impl Call for Receive {
             lease: *lease,
             consumer: consumer.clone(),
             request_id: request_id.clone(),
+            itemized: false,
         };
         let wait = wait.unwrap_or_default();
         let join = move |core: &mut Core, steps: &Steps| {
-            let is_repeat = |request_id| !core.stream.leased_before(id, request_id).is_empty();
-            // Only an empty reply may come from an owner that has been deposed.
-            if !receipts.is_empty() || request.request_id.as_ref().is_some_and(is_repeat) {
+            if !receipts.is_empty() {
                 core.require_fence();
             }
             let subscription = core.stream.subscription(id)?;
             receipts.iter_mut().for_each(|it| _ = it.take_if(|receipt| steps.blocks(subscription, *receipt)));
-            let (statuses, now) = (core.stream.settle(id, &receipts, Verdict::Ack)?, core.stream.now());
-
-            core.consumers.saw(id, request.consumer.clone(), now);
-            Ok((statuses, core.waiters.join(&mut core.stream, id, request, end_of_wait(now, wait))?))
+            Ok((core.stream.settle(id, &receipts, Verdict::Ack)?, line_up(core, id, request, wait)?))
         };
         let (steps, (statuses, served)) = if self.steps.is_empty() {
             (Vec::new(), owner.submit(move |core| check(core, id).and_then(|()| join(core, &Steps::default()))).await?)
@@ -74,16 +71,11 @@ impl Call for Receive {
             }
             lent => lent?,
         };
-        match deliveries(owner, id, &lent, per_turn).await {
-            Ok(messages) => {
-                lent.hand_over();
-                Ok(ReceivedDetails::new(messages, acks, steps))
-            }
-            Err(cause) => {
-                Box::pin(stop_if_lost(owner, id, &lent.grants, &cause)).await;
-                Err(Refusal::unknown(cause))
-            }
-        }
+        let show = |grant: &Grant, mut delivery: DeliveryDetails| {
+            delivery.receipt = owner.signer().sign(id, grant.receipt);
+            delivery
+        };
+        Ok(ReceivedDetails::new(hand_over(owner, id, lent, per_turn, show).await?, acks, steps))
     }
 
     fn writes(&self) -> bool {
@@ -99,8 +91,7 @@ impl Call for Receive {
     }
 
     fn wait_less(&mut self, by: Duration) {
-        self.request.wait =
-            self.request.wait.map(|wait| Duration::from_millis(wait.as_millis().saturating_sub(by.as_millis())));
+        self.request.wait = self.request.wait.map(|wait| wait.saturating_sub(by));
     }
 
     fn is_repeatable(&self) -> bool {
@@ -112,7 +103,45 @@ impl Call for Receive {
     }
 }
 
-fn check(core: &Core, id: SubscriptionId) -> Result<(), Problem> {
+pub(super) fn line_up(
+    core: &mut Core,
+    id: SubscriptionId,
+    request: LeaseRequest,
+    wait: Duration,
+) -> Result<oneshot::Receiver<Answer<Lent>>, Problem> {
+    // Only an empty reply may come from an owner that has been deposed.
+    if request.request_id.as_ref().is_some_and(|request_id| !core.stream.leased_before(id, request_id).is_empty()) {
+        core.require_fence();
+    }
+    let now = core.stream.now();
+    core.consumers.saw(id, request.consumer.clone(), now);
+    core.waiters.join(&mut core.stream, id, request, end_of_wait(now, wait))
+}
+
+/// Reads the leased messages. `show` gives each its receipt.
+pub(super) async fn hand_over<T>(
+    owner: &Owner,
+    id: SubscriptionId,
+    lent: Lent,
+    per_turn: usize,
+    show: impl Fn(&Grant, DeliveryDetails) -> T,
+) -> Answer<Vec<T>> {
+    let deliveries = match deliveries(owner, id, &lent, per_turn).await {
+        Ok(deliveries) => deliveries,
+        Err(cause) => {
+            Box::pin(stop_if_lost(owner, id, &lent.grants, &cause)).await;
+            return Err(Refusal::unknown(cause));
+        }
+    };
+    // An erasure may have been answered while these were being read. Their leases then just run out.
+    let (hidden, mut shown) = (owner.data().hidden(), Vec::with_capacity(deliveries.len()));
+    let kept = lent.grants.iter().zip(deliveries).filter(|(grant, it)| !hidden.hides(&it.key, grant.position));
+    shown.extend(kept.map(|(grant, delivery)| show(grant, delivery)));
+    lent.hand_over();
+    Ok(shown)
+}
+
+pub(super) fn check(core: &Core, id: SubscriptionId) -> Result<(), Problem> {
     core.stream.receiver(id)?;
     core.waiters.check_room()
 }
@@ -168,7 +197,7 @@ async fn deliveries(owner: &Owner, id: SubscriptionId, lent: &Lent, per_turn: us
             published_at: logged.at,
             attempt: grant.attempt,
             fence: grant.fence,
-            receipt: owner.signer().sign(id, grant.receipt),
+            receipt: String::new(),
             lease_expires_at: grant.deadline,
         });
         (delivery.encoding, delivery.content_type) = (encoding, content_type);
@@ -181,9 +210,6 @@ async fn deliveries(owner: &Owner, id: SubscriptionId, lent: &Lent, per_turn: us
             delivery.state = kept.as_ref().map(States::json).transpose()?;
         }
     }
-    // An erasure may have been answered while these were being read. Their leases then just run out.
-    let (hidden, mut grants) = (owner.data().hidden(), lent.grants.iter());
-    deliveries.retain(|delivery| grants.next().is_some_and(|grant| !hidden.hides(&delivery.key, grant.position)));
     Ok(deliveries)
 }
 

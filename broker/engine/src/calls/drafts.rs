@@ -7,9 +7,10 @@ use keylane_lanes::{
     journal::{Body, ChunkId, Content, Json, Named, Pending, Timer, TimerId, Timing, Traits},
 };
 use keylane_model::{
-    Code, Key, Seq, Time,
+    Code, Duration, Key, Label, Seq, Time,
     wire::{PublishSpec, TimerName},
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{
     base::{Answer, Refusal},
@@ -17,15 +18,35 @@ use crate::{
     storage::{Probe, digest},
 };
 
+/// Other terms for idempotency keys than the stream's own.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Dedup {
+    /// The stream's `dedup_window` holds if it is shorter.
+    pub window: Duration,
+    /// Whether messages of different keys can be duplicates.
+    pub across_keys: bool,
+}
+
 /// Its body is inline.
 pub(super) fn draft(message: &PublishSpec) -> Draft {
+    draft_with(message, None)
+}
+
+pub(super) fn draft_with(message: &PublishSpec, dedup: Option<Dedup>) -> Draft {
+    // No key is empty, so no two of these can be the same.
+    let hash = |given: &Label| match dedup.map(|dedup| dedup.across_keys) {
+        None => digest(&[message.key.as_str(), given.as_str()]),
+        Some(true) => digest(&["", given.as_str()]),
+        Some(false) => digest(&["", message.key.as_str(), given.as_str()]),
+    };
     let headers = message.headers.as_ref().filter(|headers| !headers.is_empty());
     let headers = Bytes::from(headers.and_then(|headers| serde_json::to_vec(headers).ok()).unwrap_or_default());
     let payload = message.payload.to_bytes(message.encoding).expect("the session has validated it");
     let traits = Traits { ttl: message.ttl, encoding: message.encoding, content_type: message.content_type.clone() };
     Draft {
         due: message.deliver_at.map(Due::At).or(message.delay.map(Due::After)),
-        idempotency: message.idempotency_key.as_ref().map(|given| digest(&[message.key.as_str(), given.as_str()])),
+        idempotency: message.idempotency_key.as_ref().map(hash),
+        window: dedup.map_or(Duration::MAX, |dedup| dedup.window),
         timing: message.names_timers().then(|| Box::new(timing(message))),
         ..Draft::new(message.key.clone(), Content::new(payload.into(), headers, traits))
     }

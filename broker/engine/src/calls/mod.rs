@@ -12,6 +12,7 @@ pub mod erase;
 pub mod follow_ups;
 mod gate;
 pub mod inspect;
+pub mod itemized;
 mod life;
 mod links;
 pub mod operate;
@@ -26,4 +27,4 @@ pub mod state;
 pub mod steps;
 pub mod trace;
 
-pub use self::{call::Call, life::no_message, operate::Operated, pager::Pager};
+pub use self::{call::Call, drafts::Dedup, life::no_message, operate::Operated, pager::Pager};

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{
     Call,
-    drafts::{Lookup, draft, stage, stage_again, unstage_if_refused},
+    drafts::{Dedup, Lookup, draft_with, stage, stage_again, unstage_if_refused},
 };
 use crate::{
     base::{Answer, Refusal},
@@ -40,18 +40,7 @@ impl Call for Publish {
     type Reply = Vec<Published>;
 
     async fn run(&self, owner: &Owner, subject: &Subject) -> Answer<Vec<Published>> {
-        let batch = &self.0;
-        let request = (batch.request_id.as_ref())
-            .map(|id| PublishRequest { id: digest(&[id.as_str()]), fingerprint: fingerprint(batch) });
-        owner.check_whole()?;
-        // The turn decides. This spares a publish that it would refuse the writing of its chunks.
-        if !owner.lane_memory(&subject.stream.project, true).is_within_share() {
-            return owner.run(move |core| core.stream.repeated(request)?.ok_or_else(|| Shortage::Own.problem())).await;
-        }
-        match owner.meters().of(&subject.stream.project).await? {
-            Some(meter) => Box::pin(write_metered(owner, batch, request, meter)).await,
-            None => write(owner, batch, request, None).await,
-        }
+        publish(owner, subject, &self.0, None).await
     }
 
     fn writes(&self) -> bool {
@@ -67,10 +56,49 @@ impl Call for Publish {
     }
 }
 
+/// A publish whose idempotency keys count for a time of their own, and never match those of a plain one.
+#[derive(Serialize, Deserialize)]
+pub struct PublishOnce(pub Publish, pub Dedup);
+
+impl Call for PublishOnce {
+    const NAME: &str = "publish-once";
+    type Reply = Vec<Published>;
+
+    async fn run(&self, owner: &Owner, subject: &Subject) -> Answer<Vec<Published>> {
+        publish(owner, subject, &self.0.0, Some(self.1)).await
+    }
+
+    fn writes(&self) -> bool {
+        true
+    }
+
+    fn is_repeatable(&self) -> bool {
+        self.0.is_repeatable()
+    }
+
+    fn make_repeatable(&mut self, request_id: impl FnOnce() -> Label) {
+        self.0.make_repeatable(request_id);
+    }
+}
+
+async fn publish(owner: &Owner, subject: &Subject, batch: &BatchSpec, dedup: Option<Dedup>) -> Answer<Vec<Published>> {
+    let request = (batch.request_id.as_ref())
+        .map(|id| PublishRequest { id: digest(&[id.as_str()]), fingerprint: fingerprint(batch) });
+    owner.check_whole()?;
+    // The turn decides. This spares a publish that it would refuse the writing of its chunks.
+    if !owner.lane_memory(&subject.stream.project, true).is_within_share() {
+        return owner.run(move |core| core.stream.repeated(request)?.ok_or_else(|| Shortage::Own.problem())).await;
+    }
+    match owner.meters().of(&subject.stream.project).await? {
+        Some(meter) => Box::pin(write_metered(owner, (batch, dedup), request, meter)).await,
+        None => write(owner, (batch, dedup), request, None).await,
+    }
+}
+
 /// Only messages that are stored, or may have been, use up the project's rate.
 async fn write_metered(
     owner: &Owner,
-    batch: &BatchSpec,
+    (batch, dedup): (&BatchSpec, Option<Dedup>),
     request: Option<PublishRequest>,
     meter: Arc<Meter>,
 ) -> Answer<Vec<Published>> {
@@ -82,7 +110,7 @@ async fn write_metered(
         }
         Err(refusal) => return Err(refusal.into()),
     }
-    let outcome = write(owner, batch, request, Some(meter.clone())).await;
+    let outcome = write(owner, (batch, dedup), request, Some(meter.clone())).await;
     let unused = match &outcome {
         Ok(published) => published.iter().filter(|message| message.duplicate).count(),
         Err(Refusal::Problem(problem)) if problem.code == Code::OutcomeUnknown => 0,
@@ -94,11 +122,11 @@ async fn write_metered(
 
 async fn write(
     owner: &Owner,
-    batch: &BatchSpec,
+    (batch, dedup): (&BatchSpec, Option<Dedup>),
     request: Option<PublishRequest>,
     meter: Option<Arc<Meter>>,
 ) -> Answer<Vec<Published>> {
-    let mut drafts: Vec<_> = batch.messages.iter().map(draft).collect();
+    let mut drafts: Vec<_> = batch.messages.iter().map(|message| draft_with(message, dedup)).collect();
     let chunks = stage(owner, &mut drafts).await?;
     unstage_if_refused(owner, &chunks, store(owner, drafts, batch.checkpoint.as_ref(), request, meter).await).await
 }

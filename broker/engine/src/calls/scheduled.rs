@@ -2,7 +2,7 @@
 
 use keylane_lanes::journal::{Json, Origin, text_hash};
 use keylane_model::{
-    Code, Key, KeySelector, MessageId, Problem, Time,
+    Code, Key, KeySelector, MessageId, Position, Problem, Time,
     wire::{MessageState, Page, ScheduledDetails, ScheduledMessage, ScheduledQuery, TimerName},
 };
 use serde::{Deserialize, Serialize};
@@ -124,6 +124,42 @@ impl Call for CancelTimer {
                 return Ok(());
             }
         }
+    }
+
+    fn writes(&self) -> bool {
+        true
+    }
+}
+
+/// One step of cancelling all the scheduled messages that have no name, if the caller's is the only subscription.
+/// It answers with where the next step begins.
+#[derive(Serialize, Deserialize)]
+pub struct CancelAll {
+    /// Later ones stay.
+    pub published_by: Time,
+    pub from: (Time, Position),
+}
+
+impl Call for CancelAll {
+    const NAME: &str = "cancel-all";
+    type Reply = Option<(Time, Position)>;
+
+    async fn run(&self, owner: &Owner, _: &Subject) -> Answer<Self::Reply> {
+        let _alone = owner.data().unscheduling.lock().await;
+        if !owner.run(|core| Ok(core.stream.scheduled() > 0 && core.stream.subscriptions().count() == 1)).await? {
+            return Ok(None);
+        }
+        owner.caught_up().await?;
+        let read_through = owner.data().derived.through();
+        let mut found = owner.data().schedule().soonest(self.from, Time::MAX, keylane_lanes::STEP).await?;
+        let next = found.last().map(Waiting::next_turn);
+        found.retain(|it| it.timer.is_none() && it.published_at <= self.published_by);
+        let cancel = move |core: &mut Core| {
+            found.retain(|it| !core.stream.hidden().hides(&it.key, it.origin.position));
+            found.into_iter().for_each(|waiting| _ = core.cancel(waiting, read_through));
+            Ok(next)
+        };
+        owner.run(cancel).await
     }
 
     fn writes(&self) -> bool {

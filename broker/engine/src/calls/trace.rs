@@ -242,6 +242,13 @@ impl Story<'_> {
         for (position, fact) in entry.positioned_facts() {
             match fact {
                 Fact::In(id, event) if *id == self.standing.id && position > self.logged.position => self.note(event),
+                // A letter that was taken out for its `dead_letter_stream` has not expired.
+                Fact::Posted(it)
+                    if (it.route.subscription, it.parent) == (self.standing.id, self.logged.position)
+                        && self.settled == Some(DeliveryStatus::Expired) =>
+                {
+                    self.settled = Some(DeliveryStatus::DeadLettered);
+                }
                 Fact::Filtered(left_out) if left_out.has(self.standing.id, self.logged.offset) => {
                     self.settled = Some(DeliveryStatus::Filtered);
                 }

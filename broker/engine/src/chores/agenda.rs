@@ -37,6 +37,8 @@ pub(super) struct Agenda {
     /// When the oldest dead letter expires, and its group.
     pub expiry: Option<(Time, u64)>,
     pub retention: keylane_model::Duration,
+    /// Its name, if dead letters can go to its `dead_letter_stream` now.
+    pub posts_letters_as: Option<Name>,
 }
 
 impl Agenda {
@@ -56,6 +58,7 @@ impl Agenda {
             has_lanes: subscription.backlog() > lag.map_or(0, Lag::count),
             expiry: subscription.next_letter_expiry(),
             retention: subscription.config().settings.dead_letter_retention,
+            posts_letters_as: stream.letters_due_at(subscription).map(|_| subscription.config().name.clone()),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Each subscription's background work, a step at a time: its jobs, catching up, and the expiry of dead letters.
+//! Each subscription's background work, a step at a time: its jobs, catching up, and what becomes of dead letters.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::{
     agenda::{Agenda, Load},
     catching_up::catch_up,
     chore::{AT_ONCE, Chore, RETRY_PAUSE, ROOM_POLL},
-    letters::{expire, redrive, remove, select},
+    letters::{expire, post, redrive, remove, select},
     seeking::seek,
 };
 use crate::{
@@ -99,6 +99,10 @@ async fn advance(owner: &Owner, agenda: &Agenda, now: Time) -> Answer<Option<Tim
             return Ok(AT_ONCE);
         }
         next = Some(now + ROOM_POLL);
+    } else if let Some(name) = &agenda.posts_letters_as
+        && post(owner, agenda, name).await?
+    {
+        return Ok(AT_ONCE);
     } else if let Some((at, signature)) = agenda.expiry {
         if at + EXPIRY_SLACK <= now {
             return expire(owner, agenda.id, signature, now, agenda.retention).await.map(|()| AT_ONCE);

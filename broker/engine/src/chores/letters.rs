@@ -1,7 +1,13 @@
-//! The steps that take dead letters out: for a job, or because they have expired.
+//! The steps that take dead letters out: for a job, for another stream, or because they have expired.
 
-use keylane_lanes::{STEP, Stream, journal::LetterRef};
-use keylane_model::{Duration, Position, SubscriptionId, Time, wire::DeadLetterSelector};
+use keylane_lanes::{
+    Draft, STEP, Stream,
+    journal::{Content, LetterRef, Traits},
+};
+use keylane_model::{
+    Duration, Name, Position, SubscriptionId, Time,
+    wire::{DEAD_LETTER_FROM, DEAD_LETTER_ID, DeadLetterSelector, Headers},
+};
 use keylane_store::Direction;
 
 use super::agenda::{Agenda, Load};
@@ -49,6 +55,25 @@ pub(super) async fn redrive(owner: &Owner, agenda: &Agenda, mut letters: Vec<Let
         }
     };
     agenda.change(owner, redrive).await
+}
+
+/// Sends the oldest letters on their way to the `dead_letter_stream`, and says whether there were any.
+pub(super) async fn post(owner: &Owner, agenda: &Agenda, subscription: &Name) -> Answer<bool> {
+    let letters = select(owner, agenda.id, &DeadLetterSelector::default(), Position::default(), |_| true).await?;
+    let as_message = |letter: Letter| {
+        let mut headers: Headers = serde_json::from_slice(&letter.content.headers).unwrap_or_default();
+        headers.entry(DEAD_LETTER_ID.into()).or_insert_with(|| letter.logged.origin.id(owner.id()).to_string());
+        headers.insert(DEAD_LETTER_FROM.into(), subscription.to_string());
+        let (headers, traits) = (serde_json::to_vec(&headers).expect("they are plain data"), letter.content.traits());
+        let content =
+            Content::new(letter.content.payload.clone(), headers.into(), Traits { ttl: None, ..traits.clone() });
+        (letter.reference(), Draft::new(letter.key, content))
+    };
+    let letters: Vec<_> = letters.into_iter().map(as_message).collect();
+    if letters.is_empty() {
+        return Ok(false);
+    }
+    agenda.change(owner, |stream, id| stream.post_letters(id, letters)).await.map(|()| true)
 }
 
 pub(super) async fn expire(

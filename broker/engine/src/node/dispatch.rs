@@ -5,8 +5,8 @@ use keylane_model::{Code, Problem};
 
 use super::routing::Router;
 use crate::calls::{
-    Call, browse, checkpoints, consume, dead_letters, diagnose, dry_run, erase, follow_ups, inspect, operate, publish,
-    scheduled, search, state, steps, trace,
+    Call, browse, checkpoints, consume, dead_letters, diagnose, dry_run, erase, follow_ups, inspect, itemized, operate,
+    publish, scheduled, search, state, steps, trace,
 };
 
 pub(super) async fn dispatch(router: &Router, name: &str, body: &[u8]) -> Result<Bytes, Problem> {
@@ -20,11 +20,16 @@ pub(super) async fn dispatch(router: &Router, name: &str, body: &[u8]) -> Result
 
     serve!(
         publish::Publish,
+        publish::PublishOnce,
         checkpoints::GetCheckpoint,
         checkpoints::ListCheckpoints,
         checkpoints::DeleteCheckpoint,
         consume::Receive,
         consume::Settle,
+        itemized::ReceiveItems,
+        itemized::AckAlone,
+        itemized::HoldFor,
+        itemized::CountDepth,
         steps::TakeSteps,
         steps::IsLeased,
         follow_ups::Arrive,
@@ -34,6 +39,7 @@ pub(super) async fn dispatch(router: &Router, name: &str, body: &[u8]) -> Result
         scheduled::ListScheduled,
         scheduled::Cancel,
         scheduled::CancelTimer,
+        scheduled::CancelAll,
         inspect::CountStream,
         inspect::CountSubscription,
         inspect::ListLanes,

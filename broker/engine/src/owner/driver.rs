@@ -185,7 +185,8 @@ impl Driver {
                 _ => {}
             }
         }
-        if self.pipeline.stream().subscriptions().any(|found| found.lag().is_some()) {
+        let stream = self.pipeline.stream();
+        if stream.subscriptions().any(|found| found.lag().is_some() || stream.letters_due_at(found).is_some()) {
             alarms.jobs.notify_one();
         }
         if has_state {

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Draft, Order, Shipment};
 use crate::{
-    PARCEL_MESSAGES,
-    journal::{Accepted, Arrival, Body, Caused, Fact, FollowUp, Forwarded, Posted, Route, Source},
-    state::{Outgoing, Stream},
+    PARCEL_MESSAGES, STEP,
+    journal::{Accepted, Arrival, Body, Caused, Event, Fact, FollowUp, Forwarded, LetterRef, Posted, Route, Source},
+    state::{Outgoing, Stream, Subscription},
 };
 
 /// What may wait on one route. A step always fits an empty one.
@@ -15,6 +15,11 @@ const MOST_WAITING: usize = 20_000;
 const MOST_BYTES: usize = 16 * limits::MIB;
 /// A parcel closes at this weight.
 const PARCEL_BYTES: usize = limits::MIB;
+
+/// A lot of dead letters has at most this many bytes, unless it is a single one.
+const LETTERS_BYTES: usize = 256 * limits::KIB;
+/// No stream was looked up, so each parcel goes to the one that has the name by then.
+const UNSEEN: StreamId = StreamId(0);
 
 /// The oldest follow-ups of one route.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +56,28 @@ impl Stream {
         };
         let (route, messages) = (Route { subscription: id, stream }, drafts.into_iter().map(follow_up).collect());
         self.emit(Fact::Posted(Box::new(Posted { route, seen, parent, messages })));
+    }
+
+    /// The stream that a subscription's dead letters go to, if some can go now. Each lot waits for the one before.
+    pub fn letters_due_at<'a>(&self, subscription: &'a Subscription) -> Option<&'a Name> {
+        let stream = subscription.config().added.dead_letter_stream.as_ref()?;
+        let route = || Route { subscription: subscription.id(), stream: stream.clone() };
+        (subscription.dead_letters() > 0 && !self.outboxes().contains_key(&route())).then_some(stream)
+    }
+
+    /// Turns the first of these dead letters into follow-ups. Nothing else may have removed them since they were read.
+    pub fn post_letters(&mut self, id: SubscriptionId, mut letters: Vec<(LetterRef, Draft)>) {
+        let Some(stream) = self.find(id).and_then(|found| self.letters_due_at(found)).cloned() else { return };
+        letters.retain(|(letter, draft)| !self.hidden().hides(&draft.key, letter.position));
+        let totals =
+            letters.iter().scan(0, |total, (_, draft)| Some(*total + draft.bytes()).inspect(|it| *total = *it));
+        letters.truncate(totals.take(STEP).take_while(|total| *total <= LETTERS_BYTES).count().max(1));
+        if !letters.is_empty() {
+            self.emit_in(id, Event::LettersRemoved { letters: letters.iter().map(|it| it.0).collect(), stamp: None });
+        }
+        for (letter, draft) in letters {
+            self.post(id, letter.position, Shipment { stream: stream.clone(), seen: UNSEEN, drafts: vec![draft] });
+        }
     }
 
     /// What to send next. It may leave only once this turn is durable.

@@ -9,6 +9,7 @@ mod expire;
 mod filter;
 mod fire;
 mod forward;
+mod itemized;
 mod jobs;
 mod lag;
 mod operate;
@@ -29,6 +30,7 @@ pub use self::{
     filter::{passes, passes_by_key},
     fire::Fired,
     forward::Parcel,
+    itemized::{Handle, Held},
     lag::CatchUp,
     operate::Order,
     publish::{Draft, Due, Original, retained_stream},

@@ -29,6 +29,8 @@ pub struct Draft {
     pub idempotency: Option<u128>,
     /// The latest message with that hash, however old, as the index knows it.
     pub original: Option<Original>,
+    /// That one counts only for this long, if that is less than the stream's `dedup_window`.
+    pub window: Duration,
     pub timing: Option<Box<Timing>>,
 }
 
@@ -37,7 +39,8 @@ impl Draft {
     pub fn new(key: Key, content: Content) -> Self {
         let (headers, notes, payload_bytes) = (content.headers.clone(), content.notes(), content.payload.len());
         let (due, idempotency, original, timing) = Default::default();
-        Self { key, body: Body::Inline(content), headers, notes, payload_bytes, due, idempotency, original, timing }
+        let (body, window) = (Body::Inline(content), Duration::MAX);
+        Self { key, body, headers, notes, payload_bytes, due, idempotency, original, window, timing }
     }
 
     /// Its key, headers and payload.
@@ -117,7 +120,8 @@ impl Stream {
 
     fn original_of(&self, draft: &Draft) -> Option<(Origin, Option<Offset>)> {
         let is_remembered = |original: &Original| {
-            self.config().is_some_and(|config| original.at + config.settings.dedup_window > self.now())
+            self.config()
+                .is_some_and(|config| original.at + config.settings.dedup_window.min(draft.window) > self.now())
         };
         let indexed = draft.original.filter(is_remembered).map(|it| (it.origin, it.offset));
         self.used(draft.idempotency?)

@@ -16,11 +16,14 @@ pub struct LeaseRequest {
     pub lease: Option<Duration>,
     pub consumer: Option<Label>,
     pub request_id: Option<Label>,
+    /// Each message is to be settled and timed by itself, through a [`Handle`](super::Handle).
+    pub itemized: bool,
 }
 
 impl Default for LeaseRequest {
     fn default() -> Self {
-        Self { max_messages: 1, max_per_key: 1, max_keys: usize::MAX, lease: None, consumer: None, request_id: None }
+        let (lease, consumer, request_id) = Default::default();
+        Self { max_messages: 1, max_per_key: 1, max_keys: usize::MAX, lease, consumer, request_id, itemized: false }
     }
 }
 
@@ -49,11 +52,9 @@ impl Stream {
 
     /// The leases that an earlier receive with this `request_id` got, while they last.
     pub fn leased_before(&self, id: SubscriptionId, request_id: &Label) -> Vec<Grant> {
-        let leases = self.find(id).into_iter().flat_map(|found| found.leases().of_request(request_id));
-        leases
-            .filter(|(_, lease)| lease.deadline > self.now())
-            .flat_map(|(fence, lease)| lease.grants(*fence))
-            .collect()
+        let Some(found) = self.find(id) else { return Vec::new() };
+        let leases = found.leases().of_request(request_id).filter(|(_, lease)| lease.deadline > self.now());
+        leases.flat_map(|lease| found.grants(lease)).collect()
     }
 
     /// Answers a repeated receive. Its consumer is only now starting, so leases that have lost a tenth of their time
@@ -82,8 +83,8 @@ impl Stream {
         }
         let longest = subscription.config().added.max_lease.unwrap_or(Duration::MAX);
         let deadline = self.now() + request.lease.unwrap_or(subscription.settings().lease).min(longest);
-        let (first_fence, consumer, request) =
-            (self.next_number(), request.consumer.clone(), request.request_id.clone());
+        let (first_fence, itemized, consumer, request) =
+            (self.next_number(), request.itemized, request.consumer.clone(), request.request_id.clone());
         let event = if lanes.iter().all(|(_, count)| *count == 1) {
             let heads = lanes.into_iter().map(|(head, _)| head).collect();
             Event::Leased { heads, first_fence, deadline, consumer, request }
@@ -91,8 +92,11 @@ impl Stream {
             Event::LeasedBatches { lanes, first_fence, deadline, consumer, request }
         };
         self.emit_in(id, event);
-        let grants =
-            self.known(id).leases().since(first_fence).flat_map(|(fence, lease)| lease.grants(*fence)).collect();
+        if itemized {
+            self.emit_in(id, Event::Itemized(first_fence));
+        }
+        let subscription = self.known(id);
+        let grants = subscription.leases().since(first_fence).flat_map(|lease| subscription.grants(lease)).collect();
         Ok(Leased { grants, bytes, lacks_room: false })
     }
 }

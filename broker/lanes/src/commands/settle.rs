@@ -145,6 +145,19 @@ impl Stream {
         }
     }
 
+    /// Ends those of these leases whose time is up because their consumer gave messages back. That spends an attempt,
+    /// but no backoff follows.
+    pub(super) fn end_if_given_back(&mut self, id: SubscriptionId, mut fences: Vec<Fence>) {
+        fences.sort_unstable();
+        fences.dedup();
+        fences.retain(|fence| self.known(id).leases().get(*fence).is_some_and(|lease| lease.deadline <= self.now()));
+        if !fences.is_empty() {
+            let (error, retry_after) = (Some("given back by its consumer".into()), Some(Duration::ZERO));
+            let cause = Cause { error, retry_after, ..Cause::plain(Outcome::Nacked) };
+            self.end_leases(id, &Vec::from_iter(fences.into_iter().map(|fence| (fence, 0))), cause);
+        }
+    }
+
     /// An ack also settles this many followers. Anything else is charged to the first unacked message alone.
     fn end_leases(&mut self, id: SubscriptionId, fences: &[(Fence, usize)], cause: Cause) {
         let (mut leases, mut batches, mut signature) = (Vec::with_capacity(fences.len()), Vec::new(), None);

@@ -80,6 +80,12 @@ pub(super) fn checked(bytes: &[u8]) -> Result<&[u8], Unreadable> {
 /// The last part of a value, which older ones lack. It is written as an `Option`, and left out in place of `None`.
 pub(crate) struct Trailing<T>(pub Option<T>);
 
+impl<T> Default for Trailing<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
 impl<T: Serialize> Serialize for Trailing<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if self.0.is_some() { self.0.serialize(serializer) } else { serializer.serialize_unit() }

@@ -64,6 +64,7 @@ impl Event {
             Self::AckedBatches(batches) => {
                 Some(Endings { outcome: Outcome::Acked, error: None, singles: &[], batches })
             }
+            Self::AckedAlone(singles) => Some(Endings { outcome: Outcome::Acked, error: None, singles, batches: &[] }),
             _ => None,
         }
     }

@@ -9,6 +9,7 @@ mod fact;
 mod flow;
 mod history;
 mod item;
+mod measure;
 mod message;
 mod pick;
 mod scrub;

@@ -56,6 +56,9 @@ macro_rules! keyless_events {
             | Event::PassedOver(_)
             | Event::Replaced { .. }
             | Event::Redacted(_)
+            | Event::Itemized(_)
+            | Event::HeldUntil(_)
+            | Event::AckedAlone(_)
     };
 }
 
@@ -124,7 +127,11 @@ impl Entry {
                     is_step_erased = erased.binary_search(&here).is_ok();
                     is_step_erased
                 }
-                Fact::In(_, event) => event.scrub(hidden, here, is_erased),
+                Fact::In(_, event) => {
+                    // What is posted after this is a dead letter, and no part of that step.
+                    is_step_erased &= !matches!(event, Event::LettersRemoved { .. });
+                    event.scrub(hidden, here, is_erased)
+                }
                 Fact::Cancelled { key, origin } => hidden.hides(key, origin.position),
                 Fact::Disarmed { key, timers } => {
                     timers.retain(|(_, pending)| !hidden.hides(key, pending.origin.position));

@@ -18,6 +18,8 @@ pub struct Grant {
     /// What the receipt carries.
     pub receipt: Receipt,
     pub deadline: Time,
+    /// How often itemized leases have had the message, this one included, and when the first of them began.
+    pub received: (u32, Time),
 }
 
 /// What a receipt says, once its signature has been checked.
@@ -45,7 +47,13 @@ pub(crate) struct Lease {
     /// It can no longer be extended.
     #[serde(skip)]
     pub interrupted: bool,
+    /// If it is itemized. Its deadline is then the last of these.
+    #[serde(skip)]
+    pub holds: Option<Holds>,
 }
+
+/// Until when each message of a lease is held, from the one at its fence on. `None` is one that has been acked.
+pub(crate) type Holds = Box<[Option<Time>]>;
 
 /// The rest of a lease on several messages. Those that are not void are at the front of the lane, in this order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,8 +97,19 @@ impl Lease {
         let members = self.numbers(fence).zip(self.members()).filter(|(_, (member, _))| !member.void);
         members.map(move |(number, (Member { position, .. }, attempt))| {
             let receipt = Receipt { number, first_deadline: self.first_deadline };
-            Grant { position, attempt, fence, receipt, deadline: self.deadline }
+            Grant { position, attempt, fence, receipt, deadline: self.deadline, received: (attempt, self.started_at) }
         })
+    }
+
+    /// If it is itemized: the messages that are not acked, each with its number, its attempt and the end of its hold.
+    pub fn items(&self, fence: Fence) -> impl Iterator<Item = (u64, Member, u32, Time)> {
+        self.numbers(fence).zip(self.members()).filter_map(move |(number, (member, attempt))| {
+            Some((number, member, attempt, self.holds.as_ref()?[(number - fence) as usize]?))
+        })
+    }
+
+    fn move_holds(&mut self, to: impl Fn(Time) -> Time) {
+        self.holds.iter_mut().flatten().flatten().for_each(|until| *until = to(*until));
     }
 }
 
@@ -189,17 +208,49 @@ impl Leases {
         self.live.values_mut().filter(|lease| keys.matches(&lease.key)).for_each(|lease| lease.take(|_| true));
     }
 
-    /// A lease never gets shorter: a receipt that is settled is told from one that ran out by its first deadline.
+    /// It never shortens a lease: a receipt that is settled is told from one that ran out by its first deadline.
     pub fn extend(&mut self, fence: Fence, deadline: Time) -> Applied {
         let lease = self.live.get_mut(&fence).ok_or(Broken("no such lease"))?;
         self.deadlines.remove(&(lease.deadline, fence));
         lease.deadline = lease.deadline.max(deadline);
+        lease.move_holds(|until| until.max(deadline));
         self.deadlines.insert((lease.deadline, fence));
         Ok(())
     }
 
+    pub fn itemize(&mut self, first: Fence) {
+        for (_, lease) in self.live.range_mut(first..) {
+            lease.holds = Some(lease.members().map(|_| Some(lease.deadline)).collect());
+        }
+    }
+
+    /// Holds one message of an itemized lease until then, or with `None` takes note of its ack. It answers whether
+    /// the lease has any message left.
+    pub fn hold(&mut self, number: u64, until: Option<Time>) -> Result<bool, Broken> {
+        let (&fence, lease) = self.live.range_mut(..=number).next_back().ok_or(Broken("no such lease"))?;
+        let hold = lease.holds.as_mut().and_then(|holds| holds.get_mut((number - fence) as usize));
+        *hold.ok_or(Broken("no itemized lease has that message"))? = until;
+        let first = lease.items(fence).map(|(number, ..)| number).next();
+        let Some((first, deadline)) = first.zip(lease.items(fence).map(|(.., until)| until).max()) else {
+            return Ok(false);
+        };
+        (fence + lease.batch.acked..first).for_each(|_| _ = lease.move_on());
+        if deadline != lease.deadline {
+            self.deadlines.remove(&(std::mem::replace(&mut lease.deadline, deadline), fence));
+            self.deadlines.insert((deadline, fence));
+        }
+        Ok(true)
+    }
+
+    pub fn holds(&self) -> Vec<(Fence, Holds)> {
+        self.live.iter().filter_map(|(fence, lease)| Some((*fence, lease.holds.clone()?))).collect()
+    }
+
     pub fn postpone(&mut self, by: Duration) {
-        self.live.values_mut().for_each(|lease| lease.deadline = lease.deadline + by);
+        for lease in self.live.values_mut() {
+            lease.deadline = lease.deadline + by;
+            lease.move_holds(|until| until + by);
+        }
         self.deadlines = self.live.iter().map(|(fence, lease)| (lease.deadline, *fence)).collect();
     }
 
@@ -212,7 +263,7 @@ impl Leases {
             self.by_request.remove(request);
         }
         // Otherwise a late ack of one of these would be taken for a repeat, and answered `ok`.
-        if !lease.batch.followers.is_empty() && now < lease.deadline {
+        if !lease.batch.followers.is_empty() && now < lease.deadline && lease.holds.is_none() {
             let numbers = lease.numbers(fence);
             self.revoked.insert(numbers.start, numbers.end);
             self.revoked_until.insert((lease.deadline, numbers.start));

@@ -12,7 +12,7 @@ mod terms;
 mod turns;
 
 pub(crate) use self::{
-    book::{Batch, Batches, Lease, Leases},
+    book::{Batch, Batches, Holds, Lease, Leases},
     buckets::{Bucket, Buckets},
     lane::{Lane, Status, Trouble},
     pauses::Pauses,

@@ -47,6 +47,7 @@ impl Subscription {
                 request: request.cloned(),
                 batch: Batch { acked: 0, followers: followers.collect() },
                 interrupted: false,
+                holds: None,
             };
             self.lanes.edit(id, |lane| (lane.status, lane.throttled) = (Status::Leased(fence), throttled));
             self.leases.add(fence, lease);
@@ -71,6 +72,9 @@ impl Subscription {
         }
         if !self.staleness.perishable.is_empty() {
             lease.members().for_each(|(it, _)| self.staleness.perishable.unpark(it.position..=it.position));
+        }
+        if matches!(outcome, Outcome::Nacked | Outcome::LeaseExpired) {
+            self.returns.note(fence, lease);
         }
         let key = self.staleness.is_latest().then(|| lease.key.clone());
         let goes_on = outcome == Outcome::Acked && lease.move_on();

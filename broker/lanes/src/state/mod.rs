@@ -4,6 +4,7 @@ mod attempts;
 mod checkpoints;
 mod dead_letters;
 mod erasures;
+mod itemized;
 mod jobs;
 mod key_states;
 mod log;

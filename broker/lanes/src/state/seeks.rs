@@ -58,7 +58,7 @@ impl Subscription {
         let queue = &self.lanes.get(id).queue;
         let head_stays = !skip_earlier && self.log_position(queue[0]) < from;
         self.void_lease(id, |_, in_log| skip_earlier || in_log >= from);
-        let (copies, perishable) = (&mut self.copies, &mut self.staleness.perishable);
+        let (copies, perishable, returns) = (&mut self.copies, &mut self.staleness.perishable, &mut self.returns);
         Ok(self.lanes.edit(id, |lane| {
             let (before, mut replayed) = (lane.queue.len(), Vec::new());
             lane.queue.retain(|&item| {
@@ -66,6 +66,7 @@ impl Subscription {
                 let stays = original.position() < from && !skip_earlier;
                 if !stays {
                     copies.remove(&item.position());
+                    returns.remove(item.position());
                     if let Some((end, key)) = perishable.remove(item.position()).filter(|_| original.position() >= from)
                     {
                         perishable.add(original.position(), end, key);

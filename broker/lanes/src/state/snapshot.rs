@@ -11,8 +11,8 @@ use keylane_model::{Duration, Filter, Key, KeySelector, Position, Seq};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Checkpoints, KeyStates, Stream, Subscription, erasures::Erasures, outbox::Exchange, stale::Staleness,
-    stepped::Stepped, waits::Waits,
+    Checkpoints, KeyStates, Stream, Subscription, erasures::Erasures, itemized::Itemized, outbox::Exchange,
+    stale::Staleness, stepped::Stepped, waits::Waits,
 };
 use crate::{
     journal::{Fence, Format, Json, Trailing, Unreadable, decode, encode_in, format_of},
@@ -45,19 +45,23 @@ struct Later<States = KeyStates, Numbers = Stepped, Ends = Terms<KeySelector>, A
 type LaterOf<'a> = Later<&'a KeyStates, &'a Stepped, &'a Terms<KeySelector>, &'a Waits>;
 
 /// The end of format 3: for each subscription, what is stale and the erasures that its rows of state await, and then
-/// the stream's erasures and what they took from the log.
-type Care = (Vec<(Staleness, BTreeSet<Position>)>, Erasures, BTreeMap<Seq, u64>);
+/// the stream's erasures and what they took from the log, and last each subscription's itemized leases.
+type Care = (Vec<(Staleness, BTreeSet<Position>)>, Erasures, BTreeMap<Seq, u64>, Trailing<Vec<Itemized>>);
 
 impl Stream {
     pub fn snapshot(&self) -> Bytes {
         let flows: Vec<_> = self.subscriptions().map(Subscription::flow).collect();
         let later: Vec<_> = self.subscriptions().map(Subscription::later).collect();
-        let has_care = self.erasures.footprint() > 0
+        let itemized: Vec<Itemized<_>> = self.subscriptions().map(|it| (it.leases.holds(), &it.returns)).collect();
+        let has_itemized = itemized.iter().any(|(holds, returns)| !(holds.is_empty() && returns.is_empty()));
+        let has_care = has_itemized
+            || self.erasures.footprint() > 0
             || self.subscriptions().any(|it| it.config().judges_staleness() || !it.staleness.is_unused());
         if has_care || !(self.exchange.is_unused() && self.checkpoints.is_empty() && later.iter().all(Later::is_empty))
         {
             let each: Vec<_> = self.subscriptions().map(|it| (&it.staleness, &it.states.erased)).collect();
-            let (own, care) = ((&self.exchange, &self.checkpoints), (each, &self.erasures, &self.log.erased));
+            let own = (&self.exchange, &self.checkpoints);
+            let care = (each, &self.erasures, &self.log.erased, Trailing(has_itemized.then_some(itemized)));
             return encode_in(
                 Format::Steps,
                 self.footprint(),
@@ -78,9 +82,10 @@ impl Stream {
             Some(Format::Flow) => decode(bytes).map(|(stream, flows)| early(stream, flows))?,
             _ => early(decode(bytes)?, Vec::new()),
         };
-        let each;
-        ((stream.exchange, stream.checkpoints), (each, stream.erasures, stream.log.erased)) =
+        let (each, itemized);
+        ((stream.exchange, stream.checkpoints), (each, stream.erasures, stream.log.erased, Trailing(itemized))) =
             (own, care.unwrap_or_default());
+        let mut itemized = itemized.into_iter().flatten();
         let (mut flows, mut later, mut each) = (flows.into_iter(), later.into_iter(), each.into_iter());
         for subscription in stream.subscriptions.values_mut() {
             let Later { interrupted, lag, states, stepped, pause_ends, waits } = later.next().unwrap_or_default();
@@ -91,6 +96,7 @@ impl Stream {
             let Flow { filtered, seek_filter, batches, total, by_key, leasable } = flows.next().unwrap_or_default();
             (subscription.filtered, subscription.seek_filter) = (filtered, seek_filter.map(|filter| filter.0));
             subscription.leases.restore(batches);
+            subscription.restore_itemized(itemized.next().unwrap_or_default()).ok_or(Unreadable::Damaged)?;
             let limit = subscription.settings().rate_limit.unwrap_or_default();
             // A bucket divides by both.
             if limit.per_key.iter().chain(&limit.total).any(|rate| rate.messages == 0 || rate.per == Duration::ZERO) {

@@ -157,6 +157,7 @@ impl Subscription {
             self.copies.remove(&item.position());
         }
         self.staleness.perishable.remove(item.position());
+        self.returns.remove(item.position());
     }
 
     /// Takes note that this message of the log has left its lane for the DLQ.

@@ -6,8 +6,8 @@ use keylane_model::{Filter, Key, KeySelector, Position, SubscriptionId, Subscrip
 use serde::{Deserialize, Serialize};
 
 use super::{
-    DeadGroup, Effect, Job, KeyStates, operations::RecentOperations, stale::Staleness, stepped::Stepped,
-    stream::Context, waits::Waits,
+    DeadGroup, Effect, Job, KeyStates, itemized::Returns, operations::RecentOperations, stale::Staleness,
+    stepped::Stepped, stream::Context, waits::Waits,
 };
 use crate::{
     journal::{Applied, Broken, Event, Item, Json, SubscriptionConfig},
@@ -54,6 +54,8 @@ pub struct Subscription {
     pub(super) waits: Waits,
     #[serde(skip)]
     pub(super) staleness: Staleness,
+    #[serde(skip)]
+    pub(super) returns: Returns,
     /// When retention last dropped one of its messages, if that was since the snapshot.
     #[serde(skip)]
     pub(super) expired_at: Option<Time>,
@@ -84,6 +86,7 @@ impl Subscription {
             pause_ends: Terms::default(),
             waits: Waits::default(),
             staleness: Staleness::default(),
+            returns: Returns::default(),
             expired_at: None,
         }
     }
@@ -131,7 +134,7 @@ impl Subscription {
         let queues =
             self.lanes.footprint() + self.staleness.footprint() + self.buckets.footprint() + self.leases.footprint();
         let operations = self.pauses.footprint() + self.waits.footprint() + self.recent_operations.footprint();
-        let letters = self.copies.len() * COPY_BYTES + self.dead.len() * GROUP_BYTES;
+        let letters = self.copies.len() * COPY_BYTES + self.dead.len() * GROUP_BYTES + self.returns.footprint();
         let steps = self.states.footprint() + self.stepped.footprint();
         FIXED_BYTES + queues + operations + letters + steps + self.lag.as_ref().map_or(0, Lag::footprint)
     }
@@ -300,6 +303,14 @@ impl Subscription {
             Event::LetGo { why, lanes } => {
                 lanes.iter().try_for_each(|(head, gone)| self.on_let_go(*why, *head, gone, &mut context))
             }
+            Event::Itemized(first) => {
+                self.leases.itemize(*first);
+                Ok(())
+            }
+            Event::HeldUntil(holds) => {
+                holds.iter().try_for_each(|(number, until)| self.leases.hold(*number, Some(*until)).map(drop))
+            }
+            Event::AckedAlone(endings) => endings.iter().try_for_each(|it| self.on_acked_alone(it, context.now)),
             Event::PassedOver(count) => self.on_passed_over(*count),
             Event::Replaced { head } => self.on_replaced(*head),
             Event::Redacted(record) => {

@@ -4,14 +4,35 @@ use keylane_model::{
     Position,
     wire::{LaneCounts, StatsDetails, StreamStats, SubscriptionStats},
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    journal::Task,
-    queue::Lag,
+    journal::{Fence, Task},
+    queue::{Lag, Lease},
     state::{Stream, Subscription},
 };
 
+/// A subscription's messages by whether they could be leased, if their key were free.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Depth {
+    pub waiting: u64,
+    /// Leased, or waiting out a backoff.
+    pub withheld: u64,
+    pub scheduled: u64,
+}
+
 impl Stream {
+    pub fn depth_of(&self, subscription: &Subscription) -> Depth {
+        let held = |(fence, lease): (&Fence, &Lease)| match lease.holds {
+            Some(_) => lease.items(*fence).filter(|(_, it, _, until)| !it.void && *until > self.now()).count(),
+            None => lease.members().filter(|(it, _)| !it.void).count(),
+        };
+        let leased: usize = subscription.leases().since(0).map(held).sum();
+        let withheld = leased as u64 + subscription.lanes().counts().retrying;
+        let scheduled = if self.is_local(subscription) { self.scheduled() } else { 0 };
+        Depth { waiting: subscription.backlog().saturating_sub(withheld), withheld, scheduled }
+    }
+
     /// A subscription's counts as its project may see them. One that is no longer allowed has no lanes to lease, and
     /// learns nothing of the keys that have come since.
     pub fn stats_of(&self, subscription: &Subscription) -> (SubscriptionStats, Option<Position>) {

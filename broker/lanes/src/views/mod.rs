@@ -10,6 +10,7 @@ mod seek;
 mod upcoming;
 
 pub use self::{
+    counts::Depth,
     lanes::{LanePlace, LaneView},
     memory::worst_cost,
     message::Whereabouts,

@@ -6,6 +6,10 @@ use utoipa::{IntoParams, ToSchema};
 use super::{Cursor, Encoding, Headers, KeyOrInteger, PageLimit, Payload, Replacement, check_count};
 use crate::{Code, FieldError, Key, KeySelector, Label, MessageId, Offset, Problem, Time, parse};
 
+/// The headers that a dead letter gains in a `dead_letter_stream`: its first id, and the subscription that gave up.
+pub const DEAD_LETTER_ID: &str = "keylane:dead_letter_id";
+pub const DEAD_LETTER_FROM: &str = "keylane:dead_letter_from";
+
 extended! {
     /// A message that a subscription gave up on. It stays until it is redriven or discarded, or its retention ends.
     #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -39,32 +39,41 @@ pub struct Project {
     pub created_at: Time,
 }
 
-/// Asks for a new API key, with at least one scope. Lists hold names, `prefix*` or `*`.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct CreateApiKey {
-    /// Says whose key it is, in lists and in the record of operations.
-    pub name: Label,
-    /// Streams to publish to.
-    #[serde(default)]
-    pub publish: Vec<Pattern>,
-    /// Streams to browse and trace.
-    #[serde(default)]
-    pub read: Vec<Pattern>,
-    /// Subscriptions to receive from.
-    #[serde(default)]
-    pub consume: Vec<Pattern>,
-    /// Subscriptions whose counts may be read.
-    #[serde(default)]
-    pub observe: Vec<Pattern>,
-    /// Subscriptions to pause, seek, redrive and so on.
-    #[serde(default)]
-    pub operate: Vec<Pattern>,
-    /// Everything, settings and keys included.
-    #[serde(default)]
-    pub manage: bool,
-    /// When the key stops working, which must be in the future. By default it never does.
-    pub expires_at: Option<Time>,
+extended! {
+    /// Asks for a new API key, with at least one scope. Lists hold names, `prefix*` or `*`.
+    #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+    #[serde(deny_unknown_fields)]
+    pub struct CreateApiKey {
+        /// Says whose key it is, in lists and in the record of operations.
+        pub name: Label,
+        /// Streams to publish to.
+        #[serde(default)]
+        pub publish: Vec<Pattern>,
+        /// Streams to browse and trace.
+        #[serde(default)]
+        pub read: Vec<Pattern>,
+        /// Subscriptions to receive from.
+        #[serde(default)]
+        pub consume: Vec<Pattern>,
+        /// Subscriptions whose counts may be read.
+        #[serde(default)]
+        pub observe: Vec<Pattern>,
+        /// Subscriptions to pause, seek, redrive and so on.
+        #[serde(default)]
+        pub operate: Vec<Pattern>,
+        /// Everything, settings and keys included.
+        #[serde(default)]
+        pub manage: bool,
+        /// When the key stops working, which must be in the future. By default it never does.
+        pub expires_at: Option<Time>,
+    }
+
+    pub struct ApiKeySpec {
+        ..,
+        /// Also answer with AWS credentials for the SQS endpoint. They have this key's scopes, and end with it.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        pub sqs: bool,
+    }
 }
 
 impl CreateApiKey {
@@ -79,13 +88,25 @@ impl CreateApiKey {
     }
 }
 
-/// A new API key. Only a hash is kept, so save it now.
-#[derive(Clone, Serialize, Deserialize, ToSchema)]
-pub struct CreatedApiKey {
-    /// The part before the colon. Use it to revoke the key.
-    pub id: ApiKeyId,
-    /// The whole key. It is shown only here.
-    pub api_key: String,
+extended! {
+    /// A new API key. Only a hash is kept, so save it now.
+    #[derive(Clone, Serialize, Deserialize, ToSchema)]
+    pub struct CreatedApiKey {
+        /// The part before the colon. Use it to revoke the key.
+        pub id: ApiKeyId,
+        /// The whole key. It is shown only here.
+        pub api_key: String,
+    }
+
+    pub struct IssuedApiKey {
+        ..,
+        /// With `sqs`: what AWS's SDKs take as `AWS_ACCESS_KEY_ID`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub aws_access_key_id: Option<String>,
+        /// With `sqs`: what they take as `AWS_SECRET_ACCESS_KEY`. It is shown only here.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub aws_secret_access_key: Option<String>,
+    }
 }
 
 /// An API key and its scopes, without its secret.

@@ -53,6 +53,12 @@ impl Gate {
     pub fn new(bounds: &Bounds, reply_memory: Budget) -> Arc<Self> {
         Arc::new(Self { shares: Shares::new(bounds, reply_memory), body_timeout: bounds.client_timeout })
     }
+
+    /// Runs a request. All else here is called within this.
+    pub fn with_pass<F: Future>(self: &Arc<Self>, request: F) -> impl Future<Output = F::Output> + use<F> {
+        let pass = Pass { gate: self.clone(), share: None, place: None, body: None, room: None, page: None };
+        PASS.scope(RefCell::new(pass), request)
+    }
 }
 
 impl Pass {
@@ -71,10 +77,9 @@ impl Pass {
     }
 }
 
-/// The middleware within which all else here is called.
+/// The middleware of every route.
 pub(crate) async fn issue_pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    let pass = Pass { gate, share: None, place: None, body: None, room: None, page: None };
-    PASS.scope(RefCell::new(pass), next.run(request)).await
+    gate.with_pass(next.run(request)).await
 }
 
 /// Counts the request among those that its project has under way.
@@ -88,6 +93,11 @@ pub(crate) fn enter(project: &str) -> Result<(), Problem> {
 /// Moves the request among those that wait, which have a bound of their own.
 pub(crate) fn wait() -> Result<(), Problem> {
     Pass::with(|pass| pass.take_place(Resource::Waits))
+}
+
+pub(crate) fn receive(waits: bool) -> Result<(), Problem> {
+    expect_reply()?;
+    if waits { wait() } else { Ok(()) }
 }
 
 /// The request's project, and whether it waits, for a stream's owner to admit it on the same terms.

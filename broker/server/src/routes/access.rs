@@ -3,7 +3,7 @@
 use keylane_model::{
     ApiKeyId, parse,
     wire::{
-        ApiKey, CreateApiKey, CreateProject, CreatedApiKey, CreatedProject, GroupGrant, Listing, PageQuery, Project,
+        ApiKey, ApiKeySpec, CreateProject, CreatedProject, GroupGrant, IssuedApiKey, Listing, PageQuery, Project,
         PutGroupGrant,
     },
 };
@@ -58,8 +58,8 @@ async fn delete_project(AdminCaller(admin): AdminCaller, Named(name): Named, _: 
 #[utoipa::path(
     post,
     path = "/v1/api-keys",
-    request_body = CreateApiKey,
-    responses((status = 201, body = CreatedApiKey)),
+    request_body = ApiKeySpec,
+    responses((status = 201, body = IssuedApiKey)),
 )]
 async fn create_api_key(Caller(session): Caller, Body(body): Body) -> Reply {
     created(session.create_api_key(parse::settings(&body)?).await?)

@@ -36,10 +36,7 @@ pub(super) fn routes() -> Routes {
 )]
 async fn receive(Caller(session): Caller, Named(name): Named, Body(body): Body) -> Reply {
     let request = ReceiveSpec::parse(&body)?;
-    admission::expect_reply()?;
-    if request.wait.is_some_and(|wait| wait > Duration::ZERO) {
-        admission::wait()?;
-    }
+    admission::receive(request.wait.is_some_and(|wait| wait > Duration::ZERO))?;
     ok(session.receive(&name, request).await?)
 }
 

@@ -10,6 +10,7 @@ mod level;
 mod observation;
 mod people;
 mod projects;
+mod queues;
 mod quotas;
 mod records;
 mod service_accounts;

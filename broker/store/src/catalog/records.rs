@@ -111,6 +111,9 @@ pub struct StreamRecord {
     pub added: AddedStreamSettings,
     pub managed_by: Option<Resource>,
     pub retained: bool,
+    /// It was made for the subscription of the same name, and may go with that. A release that drops this keeps it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub made_for_reader: bool,
 }
 
 impl StreamRecord {
@@ -149,6 +152,9 @@ pub struct Identity {
     /// The latest version of the settings.
     pub version: u64,
     pub created_at: Time,
+    /// When a subscription's settings were last written, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_at: Option<Time>,
 }
 
 impl Identity {

@@ -8,6 +8,14 @@ use super::{
 };
 use crate::DocumentWrite;
 
+/// What a stream's record has beside its settings.
+#[derive(Default)]
+pub(super) struct Standing {
+    pub managed_by: Option<Resource>,
+    pub retained: bool,
+    pub made_for_reader: bool,
+}
+
 impl Catalog {
     /// Creates a stream or replaces its settings. Data that is already there under this name is adopted.
     pub async fn declare_stream(
@@ -23,7 +31,14 @@ impl Catalog {
             if let Some(stored) = &slot.record {
                 author.may_declare(stored.managed_by.as_ref(), stored.retained)?;
             }
-            self.plan_stream(&slot, project, name, settings, author.resource(), false).await
+            self.plan_stream(
+                &slot,
+                project,
+                name,
+                settings,
+                Standing { managed_by: author.resource(), ..Standing::default() },
+            )
+            .await
         });
         self.within_project(project, declare).await
     }
@@ -36,7 +51,7 @@ impl Catalog {
                 Some(record) => Ok((Vec::new(), Declared { record, effect: Effect::Unchanged })),
                 None => {
                     let settings = self.default_stream_settings(project).await?.into();
-                    self.plan_stream(&slot, project, name, &settings, None, false).await
+                    self.plan_stream(&slot, project, name, &settings, Standing::default()).await
                 }
             }
         });
@@ -50,8 +65,8 @@ impl Catalog {
             let declared = |stream: &&StreamRecord| stream.managed_by.as_ref().is_some_and(|by| by.uid == resource.uid);
             let Some(stream) = slot.record.as_ref().filter(declared) else { return Ok((Vec::new(), false)) };
             let settings = StreamSpec::join(stream.settings.clone(), stream.added.clone());
-            let plan = self.plan_stream(&slot, project, name, &settings, stream.managed_by.clone(), true);
-            Ok((plan.await?.0, true))
+            let standing = Standing { managed_by: stream.managed_by.clone(), retained: true, ..Standing::default() };
+            Ok((self.plan_stream(&slot, project, name, &settings, standing).await?.0, true))
         })
         .await
     }
@@ -66,6 +81,16 @@ impl Catalog {
         &self,
         id: &str,
         goes: impl Fn(&Slot<StreamRecord>) -> Result<bool, Problem>,
+    ) -> Result<bool, Problem> {
+        self.remove_stream_unless_read(id, goes, |_| false).await
+    }
+
+    /// The same, unless it has a subscription that `keeps` it.
+    pub(super) async fn remove_stream_unless_read(
+        &self,
+        id: &str,
+        goes: impl Fn(&Slot<StreamRecord>) -> Result<bool, Problem>,
+        keeps: impl Fn(&Slot<SubscriptionRecord>) -> bool,
     ) -> Result<bool, Problem> {
         self.swap(|| async {
             // Read first: a new subscription rewrites it, so one that the list below misses fails this try.
@@ -84,7 +109,9 @@ impl Catalog {
             for reader in self.slots::<SubscriptionRecord>("").await? {
                 if reader.field::<StreamId>("stream").is_none_or(|read| read == stream) {
                     let removal = self.plan_removal(&reader).await?;
-                    if removal.stream == Some(stream) {
+                    if removal.stream == Some(stream) && keeps(&reader) {
+                        return Ok((Vec::new(), false));
+                    } else if removal.stream == Some(stream) {
                         writes.extend(removal.writes);
                     }
                 }
@@ -112,14 +139,13 @@ impl Catalog {
         Ok(Slot::vacant(tombstone.id()).set(&tombstone))
     }
 
-    async fn plan_stream(
+    pub(super) async fn plan_stream(
         &self,
         slot: &Slot<StreamRecord>,
         project: &Name,
         name: &Name,
         settings: &StreamSpec,
-        managed_by: Option<Resource>,
-        retained: bool,
+        Standing { managed_by, retained, made_for_reader }: Standing,
     ) -> Result<Plan<Declared<StreamRecord>>, Problem> {
         let identity_slot = self.slot::<Identity>(&Identity::of_stream(&path(project, name))).await?;
         let mut identity = identity_slot.record.clone().unwrap_or_else(|| Identity {
@@ -127,6 +153,7 @@ impl Catalog {
             subscription: None,
             version: slot.record.as_ref().map_or(0, |found| found.version),
             created_at: self.environment.now(),
+            changed_at: None,
         });
         let (settings, added) = settings.clone().split();
         let mut record = StreamRecord {
@@ -138,6 +165,7 @@ impl Catalog {
             added,
             managed_by,
             retained,
+            made_for_reader: made_for_reader || slot.record.as_ref().is_some_and(|stored| stored.made_for_reader),
         };
         if identity_slot.record.is_some() && slot.record.as_ref() == Some(&record) {
             return Ok((Vec::new(), Declared { record, effect: Effect::Unchanged }));

@@ -38,7 +38,10 @@ impl Catalog {
         spec.validate()?;
         let (mut spec, asked) = (spec.clone(), asked.unwrap_or_default());
         spec.stream_project.take_if(|own| own == project);
-        let declare = self.swap(|| self.plan_subscription(project, name, &spec, author, &asked));
+        let declare = self.swap(|| async {
+            let slots = self.subscription_slots(project, name).await?;
+            self.plan_subscription(slots, (project, name), &spec, author, &asked).await
+        });
         self.within_project(project, declare).await
     }
 
@@ -103,7 +106,7 @@ impl Catalog {
         Ok(Removal { writes, stream, subscription: identity.field("subscription").or(slot.field("incarnation")) })
     }
 
-    async fn subscription_slots(
+    pub(super) async fn subscription_slots(
         &self,
         project: &Name,
         name: &Name,
@@ -111,15 +114,14 @@ impl Catalog {
         Ok((self.slot(&path(project, name)).await?, self.slot(&Identity::of_subscription(&path(project, name))).await?))
     }
 
-    async fn plan_subscription(
+    pub(super) async fn plan_subscription(
         &self,
-        project: &Name,
-        name: &Name,
+        (slot, identity_slot): (Slot<SubscriptionRecord>, Slot<Identity>),
+        (project, name): (&Name, &Name),
         spec: &SubscriptionSpec,
         author: &Author,
         asked: &Asked,
     ) -> Result<Plan<Declared<SubscriptionRecord>>, Problem> {
-        let (slot, identity_slot) = self.subscription_slots(project, name).await?;
         if let Some(stored) = &slot.record {
             author.may_declare(stored.managed_by.as_ref(), stored.retained)?;
         }
@@ -132,6 +134,7 @@ impl Catalog {
                 subscription: Some(found.incarnation),
                 version: found.version,
                 created_at,
+                changed_at: None,
             })
         });
         if stored_identity.as_ref().is_some_and(|identity| identity.stream != stream.stream) {
@@ -165,6 +168,7 @@ impl Catalog {
             subscription: Some(record.incarnation),
             version: record.version,
             created_at,
+            changed_at: (version > 0).then(|| self.environment.now()),
         };
         // Rewriting the stream's identity makes this conflict with a deletion of the stream.
         let mut writes = vec![stream_slot.set(&stream), identity_slot.set(&identity), slot.set(&record)];

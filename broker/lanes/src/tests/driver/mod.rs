@@ -238,7 +238,7 @@ fn describe(stream: &Stream) -> String {
             found.seek_filter(),
         );
         let states = (found.states().fresh().collect::<BTreeMap<_, _>>(), found.horizon(Time::MAX));
-        write!(text, "\n{:?}", postcard::to_stdvec(found.staleness()).unwrap()).unwrap();
+        write!(text, "\n{:?}", (postcard::to_stdvec(found.staleness()).unwrap(), found.returns())).unwrap();
         write!(text, "\n{:?}", (found.stats(), found.lag(), lanes, ready, leases, pauses, rest, flow, states)).unwrap();
     }
     let waits = Vec::from_iter(stream.subscriptions().map(|found| Vec::from_iter(found.waits().0.ends())));
