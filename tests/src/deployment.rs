@@ -8,7 +8,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::{Client, Database, Node, Project, keylane, setting};
+use crate::{Client, Database, Node, Project, SQS_KEY, keylane, setting};
 
 pub const ADMIN_TOKEN: &str = "admin-token-for-tests-5f1c9d27e3b8";
 
@@ -90,7 +90,7 @@ impl Deployment {
     /// `settings` are environment variables for the broker.
     pub fn on(store: Store, settings: &[(&str, &str)]) -> Self {
         let mut command = store.broker_command();
-        command.env("KEYLANE_ADMIN_TOKEN", ADMIN_TOKEN).envs(settings.iter().copied());
+        command.env("KEYLANE_ADMIN_TOKEN", ADMIN_TOKEN).env("KEYLANE_SQS_KEY", SQS_KEY).envs(settings.iter().copied());
         let mut deployment = Self { broker: Node::ready(command), worker: None, store };
         if matches!(deployment.store, Store::MongoDb(_)) {
             deployment.worker = Some(deployment.another("worker"));
@@ -122,6 +122,7 @@ impl Deployment {
     pub fn another(&self, role: &str) -> Node {
         let mut command = keylane();
         command.arg(role).env("MONGODB_URI", self.database().uri()).env("KEYLANE_ADMIN_TOKEN", ADMIN_TOKEN);
+        command.env("KEYLANE_SQS_KEY", SQS_KEY);
         Node::ready(command)
     }
 
