@@ -16,6 +16,7 @@ mod quota;
 mod reference;
 mod relay;
 mod schema;
+mod sqs;
 mod status;
 mod stream;
 mod subscription;
@@ -36,6 +37,7 @@ pub use quota::Quota;
 pub use relay::{Relay, RelayCounts, RelaySpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use sqs::{DeduplicationScope, FifoThroughputLimit, SqsQueue};
 pub use status::{Binding, Bound, Status};
 pub use stream::{BrokerRef, Limits, Stream, StreamCounts, StreamSpec};
 pub use subscription::{

@@ -119,22 +119,25 @@ fn int_or_string(schema: &mut Schema) {
 }
 
 pub fn message_size(schema: &mut Schema) {
-    let largest = Size(limits::PAYLOAD_BYTES as u64);
+    size_within(Size(1), Size(limits::PAYLOAD_BYTES as u64))(schema);
+}
+
+pub fn size_within(min: Size, max: Size) -> impl Fn(&mut Schema) {
     let scales = ["", "k", "K", "M", "G", "Ki", "Mi", "Gi"].map(|unit| {
         let Size(bytes) = format!("1{unit}").parse().expect("the model knows these units");
         format!("'{unit}': {bytes}")
     });
     let bytes = format!("int(self.find('^[0-9]+')) * {{{}}}[self.find('[kKMG]i?')]", scales.join(", "));
-    int_or_string(schema);
-    rule(
-        format!(
-            "type(self) == int ? self >= 1 && self <= {most} \
-             : self.matches('{}') && self.matches('[1-9]') && {bytes} <= {most}",
-            Size::PATTERN,
-            most = largest.0
-        ),
-        format!("must be a size from 1 byte to {largest}, written like 4096, 512Ki, 1Mi or 1MB"),
-    )(schema);
+    let within = |bytes: &str| format!("{bytes} >= {} && {bytes} <= {}", min.0, max.0);
+    let least = if min == Size(1) { "1 byte".into() } else { min.to_string() };
+    let bounds = rule(
+        format!("type(self) == int ? {} : self.matches('{}') && {}", within("self"), Size::PATTERN, within(&bytes)),
+        format!("must be a size from {least} to {max}, written like 4096, 512Ki, 1Mi or 1MB"),
+    );
+    move |schema| {
+        int_or_string(schema);
+        bounds(schema);
+    }
 }
 
 pub fn max_attempts(schema: &mut Schema) {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bound, DeletionPolicy, Fairness, Filter, InvalidSpec, RateLimit, Status,
+    Bound, DeletionPolicy, Fairness, Filter, InvalidSpec, RateLimit, SqsQueue, Status,
     schema::{self, WINDOW_MIN},
 };
 
@@ -19,6 +19,10 @@ type SubscriptionStatus = Status<Bound<SubscriptionCounts>>;
 #[kube(category = "keylane", shortname = "klsub")]
 #[kube(doc = "One independent reader of one Stream, with its own retry policy and dead letters.")]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = schema::rule(
+    "!has(self.deadLetterStream) || has(self.streamRef.__namespace__) || self.deadLetterStream != self.streamRef.name",
+    "deadLetterStream must name another Stream than the one that it reads"
+))]
 pub struct SubscriptionSpec {
     /// The Stream to read, which also decides the Broker. It cannot change.
     #[schemars(transform = schema::rule("self == oldSelf", "streamRef cannot change; create another Subscription"))]
@@ -46,6 +50,9 @@ pub struct SubscriptionSpec {
     #[schemars(with = "Option<String>")]
     #[schemars(transform = schema::duration(WINDOW_MIN, Duration::MAX, defaults().dead_letter_retention))]
     pub dead_letter_retention: Option<Duration>,
+    /// A Stream of this namespace to which dead letters are published, and so leave the DLQ. By default they stay.
+    #[schemars(with = "Option<String>", transform = schema::object_name)]
+    pub dead_letter_stream: Option<Name>,
     /// How long a key's state is kept after its last write. By default it stays until it is cleared.
     #[schemars(with = "Option<String>", transform = schema::duration_within(WINDOW_MIN, Duration::MAX))]
     pub state_retention: Option<Duration>,
@@ -62,6 +69,8 @@ pub struct SubscriptionSpec {
     pub rate_limit: Option<RateLimit>,
     /// Groups of keys take turns, and then the lanes within a group do.
     pub fairness: Option<Fairness>,
+    /// How it behaves as the SQS queue of its name with .fifo added. Only the SQS endpoint goes by it.
+    pub sqs: Option<SqsQueue>,
     /// While it is true, nothing is delivered and only this field can resume. Messages still arrive, and still expire.
     pub paused: Option<bool>,
     /// What deleting this resource does. Retain, the default, keeps its place, its dead letters and its state, and
@@ -217,6 +226,8 @@ impl SubscriptionSpec {
             OnExpired::Drop => model::OnExpired::Drop,
             OnExpired::DeadLetter => model::OnExpired::DeadLetter,
         });
+        spec.dead_letter_stream = self.dead_letter_stream.clone();
+        spec.sqs = self.sqs.clone().map(Into::into);
         spec.validate()?;
         Ok(spec)
     }
@@ -259,6 +270,33 @@ mod tests {
             let spec = from_value::<SubscriptionSpec>(json!({"streamRef": {"name": "orders"}, field: value}));
             let refusal = spec.unwrap().settings().unwrap_err().to_string();
             assert!(refusal.contains(&format!("spec.{field}")), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_queue_means_what_it_does_in_the_api() {
+        check(json!({"streamRef": {"name": "orders"}, "sqs": {}}), json!({"stream": "orders", "sqs": {}}));
+        check(
+            json!({"streamRef": {"name": "orders"}, "deadLetterStream": "failed",
+                   "sqs": {"delay": "15m", "wait": "20s", "maxMessageSize": 2048, "contentBasedDeduplication": true,
+                           "deduplicationScope": "MessageGroup", "fifoThroughputLimit": "PerMessageGroupId",
+                           "tags": {"costCenter": "7"}}}),
+            json!({"stream": "orders", "dead_letter_stream": "failed",
+                   "sqs": {"delay": "15m", "wait": "20s", "max_message_size": "2Ki",
+                           "content_based_deduplication": true, "deduplication_scope": "message_group",
+                           "fifo_throughput_limit": "per_message_group_id", "tags": {"costCenter": "7"}}}),
+        );
+    }
+
+    #[test]
+    fn a_queue_that_cannot_work_is_refused_by_its_name_in_the_resource() {
+        for (mut spec, field) in [
+            (json!({"deadLetterStream": "orders"}), "spec.deadLetterStream"),
+            (json!({"sqs": {"wait": "21s"}}), "spec.sqs.wait"),
+            (json!({"sqs": {"maxMessageSize": 1023}}), "spec.sqs.maxMessageSize"),
+        ] {
+            spec["streamRef"] = json!({"name": "orders"});
+            assert_eq!(from_value::<SubscriptionSpec>(spec).unwrap().settings().unwrap_err().field, field);
         }
     }
 
