@@ -54,6 +54,18 @@ tests:
           - {labels: '{alertname="KeylaneResourcesNotReady"}', value: 1}
           - {labels: '{alertname="KeylaneOperatorAbsent"}', value: 1}
 
+  - name: requests to the SQS endpoint count as requests
+    interval: 1m
+    input_series:
+      - {series: 'keylane_operator_leader', values: 1x90}
+      - {series: 'keylane_http_request_duration_seconds_count{route="AmazonSQS.SendMessage",status="503"}', values: 0+2x90}
+      - {series: 'keylane_http_request_duration_seconds_count{route="AmazonSQS.SendMessage",status="200"}', values: 0+98x90}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 85m
+        exp_samples:
+          - {labels: '{alertname="KeylaneRequestsFailing"}', value: 1}
+
   - name: an alert about a subscription has the team's namespace, not the Broker's
     interval: 1m
     input_series:

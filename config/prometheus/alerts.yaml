@@ -64,8 +64,8 @@ spec:
       rules:
         - alert: KeylaneRequestsFailing
           expr: >-
-            sum by (namespace) (rate(keylane_http_request_duration_seconds_count{route=~"/v1/.*", status=~"5.."}[5m]))
-            / sum by (namespace) (rate(keylane_http_request_duration_seconds_count{route=~"/v1/.*"}[5m])) > 0.01
+            sum by (namespace) (rate(keylane_http_request_duration_seconds_count{route=~"/v1/.*|AmazonSQS.*", status=~"5.."}[5m]))
+            / sum by (namespace) (rate(keylane_http_request_duration_seconds_count{route=~"/v1/.*|AmazonSQS.*"}[5m])) > 0.01
           for: 5m
           labels: {severity: critical}
           annotations:
