@@ -11,6 +11,10 @@ imagePullSecrets: []
 # The default image of `mongodb.evaluation`. It needs only mongod.
 mongodbImage: docker.io/library/mongo:8.0
 
+# A Secret in each Broker's namespace whose `key` is its master key for SQS, for Brokers that have no
+# `sqs.keySecretRef`. Empty means that the operator generates one for each.
+sqsKeySecretName: ""
+
 # The namespaces to watch, which must exist. Empty means all. With a list, the operator has rights only in those.
 namespaces: []
 clusterDomain: cluster.local

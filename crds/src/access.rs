@@ -24,6 +24,10 @@ type AccessStatus = Status<Bound<IssuedKey>>;
     "has(self.secretName) == has(oldSelf.secretName) && has(self.groups) == has(oldSelf.groups)",
     "cannot change between secretName, serviceAccountName and groups; create another Access"
 ))]
+#[schemars(transform = schema::rule(
+    "!has(self.sqs) || !self.sqs || has(self.secretName)",
+    "sqs goes with secretName, since AWS credentials belong to an API key"
+))]
 pub struct AccessSpec {
     /// The Broker to use. Needed only if several admit this namespace. It cannot change.
     pub broker_ref: Option<BrokerRef>,
@@ -31,6 +35,8 @@ pub struct AccessSpec {
     #[schemars(transform = schema::object_name)]
     #[schemars(transform = schema::rule("self == oldSelf", "secretName cannot change; create another Access"))]
     pub secret_name: Option<String>,
+    /// Adds the key's AWS credentials, a region and AWS_ENDPOINT_URL_SQS to that Secret, so that an AWS SDK uses Keylane.
+    pub sqs: Option<bool>,
     /// A service account of this namespace. Its pods show a projected token with audience keylane, and need no Secret.
     #[schemars(transform = schema::object_name)]
     pub service_account_name: Option<String>,

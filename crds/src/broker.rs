@@ -60,6 +60,8 @@ pub struct BrokerSpec {
     pub tls: Option<Tls>,
     /// Lets people sign in to the dashboard through an OpenID Connect provider.
     pub oidc: Option<Oidc>,
+    /// Settings of the SQS endpoint, which is served without them too.
+    pub sqs: Option<SqsEndpoint>,
     /// The image of the pods. Left out, it is the operator's own, so upgrading the operator upgrades them.
     #[schemars(length(min = 1, max = 1024))]
     pub image: Option<String>,
@@ -158,6 +160,32 @@ pub struct ClientSecretRef {
 
 fn default_client_secret_key() -> String {
     "clientSecret".into()
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SqsEndpoint {
+    /// A Secret in this namespace with the master key of AWS credentials, or several apart by commas. The first issues
+    /// them, and all are accepted. Left out, it is the chart's sqsKeySecretName, or else one is generated.
+    pub key_secret_ref: Option<SqsKeyRef>,
+    /// The twelve digits in the URLs and ARNs of queues, in quotes. Left out, they are zeros.
+    #[schemars(pattern("^[0-9]{12}$"))]
+    pub account: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SqsKeyRef {
+    /// The Secret's name.
+    #[schemars(transform = schema::object_name)]
+    pub name: String,
+    /// The key in it.
+    #[serde(default = "default_sqs_key")]
+    #[schemars(length(max = 253), pattern("^[-._a-zA-Z0-9]+$"))]
+    pub key: String,
+}
+
+fn default_sqs_key() -> String {
+    "key".into()
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

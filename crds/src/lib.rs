@@ -25,7 +25,7 @@ pub use access::{Access, AccessSpec, IssuedKey};
 pub use bridge::{BridgePod, BridgeSpec, LocalRef, Running, SecretValueRef};
 pub use broker::{
     Broker, BrokerDetails, BrokerSpec, ClientSecretRef, Dashboard, Evaluation, MongoDb, Offboarding, Oidc,
-    SecretKeyRef, SecretRef, Tls,
+    SecretKeyRef, SecretRef, SqsEndpoint, SqsKeyRef, Tls,
 };
 pub use definitions::definitions;
 pub use flow::{Fairness, Filter, Rate, RateLimit};

@@ -67,8 +67,10 @@ pub struct Written {
     pub children: Recent<Applied>,
     pub streams: Recent<StreamRecord>,
     pub subscriptions: Recent<SubscriptionRecord>,
-    /// With the value of the rotate annotation.
-    pub keys: Recent<(ApiKeyRecord, Option<String>)>,
+    /// With a digest of the rotate annotation and the SQS keys that it was written for.
+    pub keys: Recent<(ApiKeyRecord, String)>,
+    /// Those that all of a Broker's pods have.
+    pub sqs_keys: Recent<Option<String>>,
     pub issuer: Recent<TokenIssuer>,
 }
 
@@ -86,6 +88,7 @@ impl Default for Written {
             subscriptions: Recent::lasting(long),
             // Secrets are not watched, so this is how long a deleted or edited one goes unnoticed.
             keys: Recent::lasting(Duration::from_secs(20)),
+            sqs_keys: Recent::lasting(long),
             issuer: Recent::lasting(Duration::from_secs(20)),
         }
     }

@@ -9,6 +9,9 @@ pub struct Options {
     /// The image for `mongodb.evaluation`, for Brokers that name none
     #[arg(long, env = "KEYLANE_MONGODB_IMAGE", default_value = "docker.io/library/mongo:8.0")]
     pub mongodb_image: String,
+    /// The Secret in a Broker's namespace with its SQS key, for Brokers that name none [default: a generated one]
+    #[arg(long, env = "KEYLANE_SQS_KEY_SECRET_NAME")]
+    pub sqs_key_secret_name: Option<String>,
     /// The namespaces to watch, separated by commas [default: all]
     #[arg(long, env = "KEYLANE_NAMESPACES", value_delimiter = ',')]
     pub namespaces: Vec<String>,

@@ -1,6 +1,7 @@
 # The chart's optional values all at once, so that an API server sees every branch of its templates.
 image: {pullPolicy: Always}
 imagePullSecrets: [{name: registry}]
+sqsKeySecretName: sqs-key
 namespaces: [keylane-system, default]
 replicas: 2
 commonLabels: {team: platform, app.kubernetes.io/name: other}

@@ -2,6 +2,9 @@
 - {name: KEYLANE_IMAGE, value: {{ include "keylane.image" . | quote }}}
 - {name: KEYLANE_MONGODB_IMAGE, value: {{ .Values.mongodbImage | quote }}}
 - {name: KEYLANE_CLUSTER_DOMAIN, value: {{ .Values.clusterDomain | quote }}}
+{{- with .Values.sqsKeySecretName }}
+- {name: KEYLANE_SQS_KEY_SECRET_NAME, value: {{ quote . }}}
+{{- end }}
 {{- with .Values.namespaces }}
 - {name: KEYLANE_NAMESPACES, value: {{ join "," . | quote }}}
 {{- end }}

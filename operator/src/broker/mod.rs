@@ -8,6 +8,7 @@ mod network;
 mod pods;
 mod protection;
 mod secrets;
+pub mod sqs_keys;
 
 use std::{sync::Arc, time::Duration};
 
@@ -171,15 +172,20 @@ async fn run_pods(
     };
     let read_at_start = keep_surroundings(&children, &pods).await?;
     details.url = Some(pods.url(broker.own_namespace()));
+    let master_keys = sqs_keys::approve(&children, &pods).await?;
 
     // Pods are started, and restarted, only with credentials that work. The admin token keeps the digest from giving
     // away a weak password.
     let (Connected { approved, outcome }, database) = (connected?, cx.databases.get(&broker.binding()));
+    let proven = |component: Component| {
+        let Approved { credentials, .. } = approved.as_ref().filter(|_| database.is_ok())?;
+        let own = (component == Component::Broker).then_some(&master_keys);
+        Some(digest(&Vec::from_iter(read_at_start.iter().chain(credentials.0.values()).chain(own).map(String::as_str))))
+    };
     let keep = async |component: Component| {
         let describe = |live: Option<&Deployment>| {
             let Approved { credentials, .. } = approved.as_ref()?;
-            let parts = Vec::from_iter(read_at_start.iter().chain(credentials.0.values()).map(String::as_str));
-            let proven = database.is_ok().then(|| digest(&parts));
+            let proven = proven(component);
             Some(pods.deployment(
                 component,
                 credentials,
@@ -194,6 +200,9 @@ async fn run_pods(
     details.available_replicas = status.available_replicas.or(Some(0));
     details.selector = Some(Selector::from_iter(Component::Broker.labels(name)).to_string());
     let workers = keep(Component::Worker).await?;
+    if let Some(started) = brokers.as_ref().zip(proven(Component::Broker).as_deref()) {
+        sqs_keys::release(&children, &pods, &master_keys, started).await?;
+    }
 
     allowed_namespaces(spec)?;
     outcome?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use keylane_crds::{BrokerSpec, Oidc, PodSettings, SecretKeyRef};
 use serde_json::{Value, json};
 
-use super::{BROKER_LABEL, admin_token, approval};
+use super::{BROKER_LABEL, admin_token, approval, sqs_keys};
 use crate::{
     Options,
     database::Credentials,
@@ -150,6 +150,7 @@ impl Pods<'_> {
                 json!({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}),
                 json!({"name": "KEYLANE_ADVERTISE", "value": format!("$(POD_IP):{HTTP_PORT}")}),
                 json!({"name": "KEYLANE_ADMIN_TOKEN", "valueFrom": {"secretKeyRef": admin_token(self.broker)}}),
+                secret_variable("KEYLANE_SQS_KEY", &sqs_keys::approved(self.broker)),
                 // Nodes go on routing to a pod for a moment after it is told to stop.
                 json!({"name": "KEYLANE_SHUTDOWN_DELAY", "value": "5s"}),
             ],
@@ -159,6 +160,9 @@ impl Pods<'_> {
         }
         if let Some(prefix) = self.spec.dashboard.as_ref().and_then(|dashboard| dashboard.path_prefix.as_ref()) {
             push(&mut container["env"], json!({"name": "KEYLANE_DASHBOARD_PATH_PREFIX", "value": prefix}));
+        }
+        if let Some(account) = self.spec.sqs.as_ref().and_then(|sqs| sqs.account.as_ref()) {
+            push(&mut container["env"], json!({"name": "KEYLANE_SQS_ACCOUNT", "value": account}));
         }
         container["resources"] = requests("100m", "256Mi");
         container

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 };
 use keylane_crds::Broker;
 
-use super::{approval, network, pods::Component};
+use super::{approval, network, pods::Component, sqs_keys};
 use crate::{
     children::Children,
     object::{Object, PROTECTION_FINALIZER},
@@ -25,7 +25,8 @@ pub async fn keep(children: &Children<'_, Broker>) -> Result<bool, Stop> {
     // The children come first. Were they to follow, a deletion in between would take them, or leave them for good.
     let (name, is_collected) = (broker.own_name(), !is_wanted);
     let [worker, mongodb] = [Component::Worker, Component::MongoDb].map(|component| component.name(name));
-    for secret in [super::admin_token(name).name, approval::secret_name(name), mongodb.clone()] {
+    let keys = [super::admin_token(name), sqs_keys::generated(name), sqs_keys::approved(name)].map(|it| it.name);
+    for secret in keys.into_iter().chain([approval::secret_name(name), mongodb.clone()]) {
         children.set_collected::<Secret>(&secret, is_collected).await?;
     }
     for service in [name, &network::peers_name(name), &mongodb] {

@@ -28,6 +28,10 @@ impl Secrets<'_> {
         self.value(name, key, "the OIDC client's secret").await
     }
 
+    pub async fn sqs_keys(&self, SecretKeyRef { name, key }: &SecretKeyRef) -> Result<String, Stop> {
+        self.value(name, key, "the master key of AWS credentials").await
+    }
+
     pub async fn provider_authorities(&self, name: &str) -> Result<String, Stop> {
         self.value(name, "ca.crt", "the authority of the OIDC provider").await
     }

@@ -73,7 +73,7 @@ impl Tenant for Subscription {
         let fault = if missing {
             Some(no_stream(&pass.spec.stream_ref, pass.project.as_str()))
         } else {
-            check_stream(pass).err()
+            check_stream(pass).and_then(|()| check_dead_letter_stream(pass)).err()
         };
         Some(Check { name: RESOLVED_REFS, fault: fault.map(|fault| ("StreamNotFound", fault.message)) })
     }
@@ -104,6 +104,21 @@ fn check_stream(pass: &Pass<Subscription>) -> Result<(), NotReady> {
         Some(StreamRecord { project, name, .. }) => Err(Reason::StreamNotFound.because(format!(
             "Stream {project}/{name} was deleted, so no more messages arrive. Those that wait can still be received. \
              Apply the Stream again, or delete this Subscription."
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// It may be the next thing applied, so the subscription is served meanwhile.
+fn check_dead_letter_stream(pass: &Pass<Subscription>) -> Result<(), NotReady> {
+    let is_missing = |name: &&Name| {
+        pass.snapshot.streams.get(&path(&pass.project, name)).is_none_or(|stream| stream.retained)
+            && pass.cx.streams.get(pass.project.as_str(), name.as_str()).is_none()
+    };
+    match pass.spec.dead_letter_stream.as_ref().filter(is_missing) {
+        Some(name) => Err(Reason::StreamNotFound.because(format!(
+            "There is no Stream {name} in this namespace, so dead letters wait for it. Create it, or change \
+             spec.deadLetterStream."
         ))),
         None => Ok(()),
     }

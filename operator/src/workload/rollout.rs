@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::apps::v1::Deployment;
 
+use super::manifest;
 use crate::{
     children::disabled,
     outcome::{Reason, Stop},
@@ -35,6 +36,13 @@ pub fn check(name: &str, deployment: Option<&Deployment>) -> Result<(), Stop> {
     }))
 }
 
+/// Whether no pod is left that started with other credentials than these. Some may have yet to start.
+pub fn all_started_with(deployment: &Deployment, credentials: &str) -> bool {
+    let status = deployment.status.as_ref().filter(|it| it.observed_generation == deployment.metadata.generation);
+    manifest::credentials_of(deployment) == Some(credentials)
+        && status.is_some_and(|it| it.replicas.unwrap_or_default() == it.updated_replicas.unwrap_or_default())
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -56,6 +64,19 @@ mod tests {
         assert_eq!(reason(json!({})), None);
         assert_eq!(reason(json!({"observedGeneration": 1})), Some(Reason::PodsNotReady));
         assert_eq!(reason(json!({"replicas": 3})), Some(Reason::PodsNotReady));
+    }
+
+    #[test]
+    fn new_credentials_are_everywhere_only_once_the_last_old_pod_has_gone() {
+        let have_new = |credentials: &str, observed: u32, all: u32, updated: u32| {
+            let template = json!({"metadata": {"annotations": {manifest::CREDENTIALS_ANNOTATION: credentials}}});
+            let status = json!({"observedGeneration": observed, "replicas": all, "updatedReplicas": updated});
+            let spec = json!({"replicas": 3, "template": template});
+            let deployment = json!({"metadata": {"generation": 2}, "spec": spec, "status": status});
+            all_started_with(&serde_json::from_value(deployment).unwrap(), "new")
+        };
+        assert!(!have_new("old", 2, 3, 3) && !have_new("new", 1, 3, 3) && !have_new("new", 2, 4, 3));
+        assert!(have_new("new", 2, 3, 3) && have_new("new", 2, 2, 2));
     }
 
     #[test]

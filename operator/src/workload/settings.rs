@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use crate::outcome::{NotReady, Reason};
 
-/// Replacing one of these would take a pod out of its Broker, or onto a database that nobody approved.
-const RESERVED: [&str; 8] = [
+/// Replacing one of these would take a pod out of its Broker, or onto a database that nobody approved, or have it
+/// refuse the credentials of Accesses.
+const RESERVED: [&str; 9] = [
     "MONGODB_URI",
     "POD_IP",
     "KEYLANE_ADMIN_TOKEN",
@@ -14,6 +15,7 @@ const RESERVED: [&str; 8] = [
     "KEYLANE_LISTEN",
     "KEYLANE_METRICS_LISTEN",
     "KEYLANE_MONGODB_TLS_DIR",
+    "KEYLANE_SQS_KEY",
     "KEYLANE_TLS_DIR",
 ];
 

@@ -2,16 +2,18 @@
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use keylane_crds::{Access, BrokerDetails, IssuedKey};
-use keylane_model::{ApiKeySecret, Duration, Problem, Time, wire::Resource};
+use keylane_model::{ApiKeySecret, Duration, Problem, Time, sqs::SqsKeys, wire::Resource};
 use keylane_store::catalog::{ApiKeyRecord, Author, Catalog, Effect};
 use kube::{ResourceExt, runtime::events::EventType};
 use serde_json::json;
 
+use super::aws;
 use crate::{
     children::{Children, digest, secret_text},
     object::Object,
     outcome::{Reason, Stop},
     tenant::{Pass, not_written, pending},
+    workload::settings::overlay,
 };
 
 const ROTATE_ANNOTATION: &str = "keylane.dev/rotate";
@@ -32,19 +34,21 @@ pub async fn serve(pass: &Pass<'_, Access>, secret: &str, facts: &mut Option<Iss
             None => Err(not_written()),
         };
     }
-    let rotation = object.annotations().get(ROTATE_ANNOTATION).cloned();
+    let rotation = object.annotations().get(ROTATE_ANNOTATION).map_or("", String::as_str);
+    let master_keys = aws::master_keys(pass).await?;
+    let occasion = digest(&[rotation, master_keys.as_deref().unwrap_or_default()]);
     let record = match cx.written.keys.get(object.id()) {
         Some((written, written_for))
-            if written_for == rotation
+            if written_for == occasion
                 && snapshot.keys.contains(&written)
                 && pass.is_current(written.managed_by.as_ref()) =>
         {
             written
         }
         _ => {
-            let key = keep_secret(pass, secret, rotation.as_deref().unwrap_or_default()).await?;
+            let key = keep_secret(pass, secret, rotation, master_keys.and_then(|keys| keys.parse().ok())).await?;
             let record = store(pass, &key).await?;
-            cx.written.keys.set(object.id(), (record.clone(), rotation));
+            cx.written.keys.set(object.id(), (record.clone(), occasion));
             record
         }
     };
@@ -66,7 +70,12 @@ pub async fn revoke(access: &Object<Access>, catalog: &Catalog) -> Result<bool, 
 }
 
 /// Answers with the key in the Secret, which is a new one unless the old one was issued for this rotation.
-async fn keep_secret(pass: &Pass<'_, Access>, name: &str, rotation: &str) -> Result<ApiKeySecret, Stop> {
+async fn keep_secret(
+    pass: &Pass<'_, Access>,
+    name: &str,
+    rotation: &str,
+    master: Option<SqsKeys>,
+) -> Result<ApiKeySecret, Stop> {
     let BrokerDetails { url, ca_certificate, .. } = pass.serving;
     let url = url.as_deref().ok_or_else(|| pending(pass.broker))?;
     let seal = |key: &ApiKeySecret| digest(&[pass.object.id(), rotation, &key.expose()]);
@@ -82,18 +91,29 @@ async fn keep_secret(pass: &Pass<'_, Access>, name: &str, rotation: &str) -> Res
             .await
             .map_err(Problem::from)?
             .is_some_and(|it| it.quotas.forbid_manage);
+    let mut former_access_key = None;
     let describe = |live: Option<&Secret>| {
         let key = live.and_then(sealed_key).or_else(|| (!is_forbidden).then(Catalog::generate_api_key))?;
-        Some(json!({
-            "metadata": {"annotations": {ISSUED_ANNOTATION: seal(&key)}},
-            "data": {
-                "KEYLANE_URL": ByteString(url.into()),
-                "KEYLANE_CA": ca_certificate.as_deref().map(|pem| ByteString(pem.into())),
-                KEY_VARIABLE: ByteString(key.expose().into()),
-            },
-        }))
+        let mut data = json!({
+            "KEYLANE_URL": ByteString(url.into()),
+            "KEYLANE_CA": ca_certificate.as_deref().map(|pem| ByteString(pem.into())),
+            KEY_VARIABLE: ByteString(key.expose().into()),
+        });
+        if let Some(master) = &master {
+            overlay(&mut data, &aws::variables(master, &key, url));
+            let keeps_its_key = |live: &&Secret| sealed_key(live).is_some();
+            former_access_key = live.filter(keeps_its_key).and_then(|live| secret_text(live, aws::ID_VARIABLE));
+        }
+        Some(json!({"metadata": {"annotations": {ISSUED_ANNOTATION: seal(&key)}}, "data": data}))
     };
     let secret = Children { cx: pass.cx, owner: pass.object }.keep(name, describe).await?;
+    if former_access_key.is_some()
+        && former_access_key != secret.as_ref().and_then(|it| secret_text(it, aws::ID_VARIABLE))
+    {
+        let note = "Its AWS credentials now come from the Broker's first SQS key. Restart its pods before the \
+                    former key is removed.";
+        pass.cx.announce(pass.object, EventType::Normal, "Reissued", note).await;
+    }
     let forbidden =
         "The quota forbidManage allows no new key with manage, so the Secret is left as it is. Remove spec.manage.";
     let why_none = || if is_forbidden { Reason::QuotaExceeded.because(forbidden).into() } else { Stop::Undecided };

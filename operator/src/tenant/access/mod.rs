@@ -1,6 +1,7 @@
 //! What is particular to an Access: its scopes go to an API key, a service account, or groups of people.
 
 mod account;
+mod aws;
 mod groups;
 mod key;
 mod refs;
