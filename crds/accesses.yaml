@@ -136,6 +136,11 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              sqs:
+                description: >-
+                  Adds the key's AWS credentials, a region and AWS_ENDPOINT_URL_SQS to that
+                  Secret, so that an AWS SDK uses Keylane.
+                type: boolean
             type: object
             x-kubernetes-validations:
             - message: >-
@@ -154,6 +159,8 @@ spec:
               rule: >-
                 has(self.secretName) == has(oldSelf.secretName) && has(self.groups) ==
                 has(oldSelf.groups)
+            - message: sqs goes with secretName, since AWS credentials belong to an API key
+              rule: "!has(self.sqs) || !self.sqs || has(self.secretName)"
           status:
             default:
               observedGeneration: -1

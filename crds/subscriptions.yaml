@@ -79,6 +79,13 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a duration from 1s to 36500d, written like 250ms, 30s, 1h30m or 7d
                   rule: "self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,10}s)?([0-9]{1,13}ms)?$') && (duration(self.replace('d', 'h')) + (timestamp((self.contains('d') ? int(self.split('d')[0]) : 0) * 23 * 3600) - timestamp(0))) >= duration('1000ms') && (duration(self.replace('d', 'h')) + (timestamp((self.contains('d') ? int(self.split('d')[0]) : 0) * 23 * 3600) - timestamp(0))) <= duration('3153600000000ms')"
+              deadLetterStream:
+                description: >-
+                  A Stream of this namespace to which dead letters are published, and so leave
+                  the DLQ. By default they stay.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               deletionPolicy:
                 description: >-
                   What deleting this resource does. Retain, the default, keeps its place, its
@@ -273,6 +280,60 @@ spec:
                 x-kubernetes-validations:
                 - message: maxBackoff (by default 1h) must not be below initialBackoff (by default 10s)
                   rule: "(has(self.initialBackoff) && !(self.initialBackoff != '' && self.initialBackoff.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,10}s)?([0-9]{1,13}ms)?$'))) || (has(self.maxBackoff) && !(self.maxBackoff != '' && self.maxBackoff.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,10}s)?([0-9]{1,13}ms)?$'))) || (has(self.maxBackoff) ? (duration(self.maxBackoff.replace('d', 'h')) + (timestamp((self.maxBackoff.contains('d') ? int(self.maxBackoff.split('d')[0]) : 0) * 23 * 3600) - timestamp(0))) : duration('3600000ms')) >= (has(self.initialBackoff) ? (duration(self.initialBackoff.replace('d', 'h')) + (timestamp((self.initialBackoff.contains('d') ? int(self.initialBackoff.split('d')[0]) : 0) * 23 * 3600) - timestamp(0))) : duration('10000ms'))"
+              sqs:
+                description: >-
+                  How it behaves as the SQS queue of its name with .fifo added. Only the SQS
+                  endpoint goes by it.
+                properties:
+                  contentBasedDeduplication:
+                    description: >-
+                      Whether a message that has no MessageDeduplicationId gets the SHA-256 of its
+                      body as one. The default is false.
+                    type: boolean
+                  deduplicationScope:
+                    description: "Where a MessageDeduplicationId counts: in the whole Queue, the default, or only in its MessageGroup."
+                    enum:
+                    - Queue
+                    - MessageGroup
+                    type: string
+                  delay:
+                    description: "DelaySeconds: how long a sent message waits. The default is 0s."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 0s to 15m, written like 250ms, 30s, 1h30m or 7d
+                      rule: "self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,10}s)?([0-9]{1,13}ms)?$') && (duration(self.replace('d', 'h')) + (timestamp((self.contains('d') ? int(self.split('d')[0]) : 0) * 23 * 3600) - timestamp(0))) >= duration('0ms') && (duration(self.replace('d', 'h')) + (timestamp((self.contains('d') ? int(self.split('d')[0]) : 0) * 23 * 3600) - timestamp(0))) <= duration('900000ms')"
+                  fifoThroughputLimit:
+                    description: It is only shown, since a queue has neither limit. The default is PerQueue.
+                    enum:
+                    - PerQueue
+                    - PerMessageGroupId
+                    type: string
+                  maxMessageSize:
+                    description: "MaximumMessageSize: the most bytes of body and attributes. The default is 1Mi."
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a size from 1Ki to 1Mi, written like 4096, 512Ki, 1Mi or 1MB
+                      rule: "type(self) == int ? self >= 1024 && self <= 1048576 : self.matches('^[0-9]+(B|[kKMG]B?|[KMG]iB?)?$') && int(self.find('^[0-9]+')) * {'': 1, 'k': 1000, 'K': 1000, 'M': 1000000, 'G': 1000000000, 'Ki': 1024, 'Mi': 1048576, 'Gi': 1073741824}[self.find('[kKMG]i?')] >= 1024 && int(self.find('^[0-9]+')) * {'': 1, 'k': 1000, 'K': 1000, 'M': 1000000, 'G': 1000000000, 'Ki': 1024, 'Mi': 1048576, 'Gi': 1073741824}[self.find('[kKMG]i?')] <= 1048576"
+                  tags:
+                    additionalProperties:
+                      maxLength: 256
+                      type: string
+                    description: What ListQueueTags answers.
+                    maxProperties: 50
+                    type: object
+                    x-kubernetes-validations:
+                    - message: names must have 1 to 128 characters
+                      rule: self.all(name, size(name) >= 1 && size(name) <= 128)
+                  wait:
+                    description: "ReceiveMessageWaitTimeSeconds: how long a receive waits unless it says. The default is 0s."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 0s to 20s, written like 250ms, 30s, 1h30m or 7d
+                      rule: "self != '' && self.matches('^([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,10}s)?([0-9]{1,13}ms)?$') && (duration(self.replace('d', 'h')) + (timestamp((self.contains('d') ? int(self.split('d')[0]) : 0) * 23 * 3600) - timestamp(0))) >= duration('0ms') && (duration(self.replace('d', 'h')) + (timestamp((self.contains('d') ? int(self.split('d')[0]) : 0) * 23 * 3600) - timestamp(0))) <= duration('20000ms')"
+                type: object
               start:
                 description: "Where a new subscription begins: earliest, latest, or a time with a zone. It has no effect once the subscription exists. The default is earliest."
                 maxLength: 40
@@ -315,6 +376,9 @@ spec:
             required:
             - streamRef
             type: object
+            x-kubernetes-validations:
+            - message: deadLetterStream must name another Stream than the one that it reads
+              rule: "!has(self.deadLetterStream) || has(self.streamRef.__namespace__) || self.deadLetterStream != self.streamRef.name"
           status:
             default:
               observedGeneration: -1

@@ -1885,6 +1885,36 @@ spec:
                     - LoadBalancer
                     type: string
                 type: object
+              sqs:
+                description: Settings of the SQS endpoint, which is served without them too.
+                properties:
+                  account:
+                    description: >-
+                      The twelve digits in the URLs and ARNs of queues, in quotes. Left out, they are
+                      zeros.
+                    pattern: ^[0-9]{12}$
+                    type: string
+                  keySecretRef:
+                    description: >-
+                      A Secret in this namespace with the master key of AWS credentials, or several
+                      apart by commas. The first issues them, and all are accepted. Left out, it is the
+                      chart's sqsKeySecretName, or else one is generated.
+                    properties:
+                      key:
+                        default: key
+                        description: The key in it.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                type: object
               tls:
                 description: Serves the API with TLS, between brokers too. Left out, it is plain HTTP.
                 properties:

@@ -141,7 +141,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a size from 1 byte to 8Mi, written like 4096, 512Ki, 1Mi or 1MB
-                      rule: "type(self) == int ? self >= 1 && self <= 8388608 : self.matches('^[0-9]+(B|[kKMG]B?|[KMG]iB?)?$') && self.matches('[1-9]') && int(self.find('^[0-9]+')) * {'': 1, 'k': 1000, 'K': 1000, 'M': 1000000, 'G': 1000000000, 'Ki': 1024, 'Mi': 1048576, 'Gi': 1073741824}[self.find('[kKMG]i?')] <= 8388608"
+                      rule: "type(self) == int ? self >= 1 && self <= 8388608 : self.matches('^[0-9]+(B|[kKMG]B?|[KMG]iB?)?$') && int(self.find('^[0-9]+')) * {'': 1, 'k': 1000, 'K': 1000, 'M': 1000000, 'G': 1000000000, 'Ki': 1024, 'Mi': 1048576, 'Gi': 1073741824}[self.find('[kKMG]i?')] >= 1 && int(self.find('^[0-9]+')) * {'': 1, 'k': 1000, 'K': 1000, 'M': 1000000, 'G': 1000000000, 'Ki': 1024, 'Mi': 1048576, 'Gi': 1073741824}[self.find('[kKMG]i?')] <= 8388608"
                 type: object
               retention:
                 description: How long a message stays in the log, acked or not. The default is 7d.
