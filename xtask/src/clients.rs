@@ -27,6 +27,9 @@ const GO_MODULE: &str = "keylane.dev/keylane.git/clients/go";
 /// Where Debian's packages put Go libraries.
 const DEBIAN_GOPATH: &str = "/usr/share/gocode";
 const TESTS: &str = "tests/clients";
+/// The programs that use AWS's SDKs, with npm packages of their own.
+const SQS_PROGRAMS: &str = "tests/clients/sqs";
+const NPM_CI: &str = "npm ci --prefer-offline --no-audit --loglevel error";
 /// More than a small machine has cores, because the scenarios mostly wait.
 const WORKERS: &str = "4";
 
@@ -48,6 +51,7 @@ pub fn test(args: &[String]) -> Result<()> {
         Ok(())
     })?;
     step("go vet", || runtimes.command(GO, "go vet ./...").run())?;
+    step("npm ci for SQS", || runtimes.command(SQS_PROGRAMS, NPM_CI).run())?;
     let mut pytest = runtimes.with_broker(Profile::Dev, &format!("pytest --quiet --numprocesses {WORKERS}"))?;
     match install_go_sdk() {
         Ok(()) => step("go build with OpenTelemetry", || runtimes.build_traced_go_driver())?,
@@ -88,7 +92,7 @@ impl Runtimes {
         let go_programs = cargo::target_dir().join("clients-go");
         let runtimes = Self { venv, go_programs, path, openssl_conf: pinned.with_file_name("ssl/openssl.cnf") };
         runtimes.install_python_packages(&pinned)?;
-        step("npm ci", || runtimes.command(TYPESCRIPT, "npm ci --prefer-offline --no-audit --loglevel error").run())?;
+        step("npm ci", || runtimes.command(TYPESCRIPT, NPM_CI).run())?;
         step("tsc", || runtimes.command(TYPESCRIPT, "npm run --silent build").run())?;
         fs::create_dir_all(&runtimes.go_programs)?;
         let mut build = runtimes.command(GO, "go build -buildvcs=false -o");

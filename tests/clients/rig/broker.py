@@ -18,8 +18,8 @@ def clean_environment():
 
 
 class Broker:
-    def __init__(self, directory, *flags):
-        self._command = [os.environ["KEYLANE_TEST_BINARY"], "dev", "--listen=127.0.0.1:0", f"--data={directory}"]
+    def __init__(self, directory, *flags, port=0):
+        self._command = [os.environ["KEYLANE_TEST_BINARY"], "dev", f"--listen=127.0.0.1:{port}", f"--data={directory}"]
         self._command += [f"--admin-token={ADMIN_TOKEN}", "--log=error", *flags]
         self.start()
 
