@@ -2,6 +2,7 @@ package keylane
 
 import (
 	"context"
+	"fmt"
 	"iter"
 	"time"
 )
@@ -24,6 +25,8 @@ type APIKeySettings struct {
 	Name string `json:"name"`
 	Scopes
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// SQS also asks for AWS credentials, which have the key's scopes and end with it. No list reports it.
+	SQS bool `json:"sqs,omitzero"`
 }
 
 // An APIKey is a key without its secret.
@@ -38,7 +41,18 @@ type APIKey struct {
 type CreatedAPIKey struct {
 	ID     string `json:"id"`
 	APIKey string `json:"api_key"`
+	// The credentials for the SQS endpoint are empty unless they were asked for.
+	AWSAccessKeyID     string `json:"aws_access_key_id,omitzero"`
+	AWSSecretAccessKey string `json:"aws_secret_access_key,omitzero"`
 }
+
+// String leaves out the secrets.
+func (k CreatedAPIKey) String() string {
+	return fmt.Sprintf("keylane.CreatedAPIKey{ID:%q, AWSAccessKeyID:%q}", k.ID, k.AWSAccessKeyID)
+}
+
+// GoString leaves them out of %#v too.
+func (k CreatedAPIKey) GoString() string { return k.String() }
 
 // CreateAPIKey is not repeated after a lost reply, since that would make a second key.
 func (c *Client) CreateAPIKey(ctx context.Context, settings APIKeySettings) (CreatedAPIKey, error) {

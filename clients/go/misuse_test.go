@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"math"
@@ -28,6 +29,14 @@ func TestOtherJSONIsNoAnswer(t *testing.T) {
 	}
 	if _, err := client.Receive(t.Context(), "billing", Receive{}); !errors.Is(err, ErrForeignReply) {
 		t.Errorf("a receive gave %v", err)
+	}
+}
+
+func TestANewKeyIsPrintedWithoutItsSecrets(t *testing.T) {
+	key := CreatedAPIKey{ID: "vk_1", APIKey: "vk_1:hunter2", AWSAccessKeyID: "KL1", AWSSecretAccessKey: "hunter2"}
+	printed := fmt.Sprintf("%v %+v %#v %s %v", key, key, key, &key, []CreatedAPIKey{key})
+	if strings.Contains(printed, "hunter2") || strings.Count(printed, "KL1") != 5 {
+		t.Errorf("it was printed as %s", printed)
 	}
 }
 

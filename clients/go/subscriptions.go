@@ -27,6 +27,22 @@ type SubscriptionSettings struct {
 	Filter              *Filter       `json:"filter,omitzero"`
 	RateLimit           *RateLimit    `json:"rate_limit,omitzero"`
 	Fairness            *Fairness     `json:"fairness,omitzero"`
+	// DeadLetterStream is where dead letters are published. They then leave the DLQ.
+	DeadLetterStream string       `json:"dead_letter_stream,omitzero"`
+	SQS              *SQSSettings `json:"sqs,omitzero"`
+}
+
+// SQSSettings says how a subscription behaves as an SQS queue. Only the SQS endpoint goes by it.
+type SQSSettings struct {
+	Delay                     time.Duration `json:"delay,omitzero"`
+	Wait                      time.Duration `json:"wait,omitzero"`
+	MaxMessageSize            Size          `json:"max_message_size,omitzero"`
+	ContentBasedDeduplication bool          `json:"content_based_deduplication,omitzero"`
+	// DeduplicationScope is "queue" or "message_group".
+	DeduplicationScope string `json:"deduplication_scope,omitzero"`
+	// FIFOThroughputLimit is "per_queue" or "per_message_group_id".
+	FIFOThroughputLimit string            `json:"fifo_throughput_limit,omitzero"`
+	Tags                map[string]string `json:"tags,omitzero"`
 }
 
 // A Start is a place in a log.

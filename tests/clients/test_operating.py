@@ -1,4 +1,5 @@
 import json
+import uuid
 
 from rig.proxy import Reply, drop_reply
 
@@ -20,11 +21,21 @@ def test_settings_are_put_read_and_deleted(client):
     assert client.call("streams") == []
 
 
-def test_flow_control_settings_survive_being_read_and_put_back(client, api):
-    flow = {
+def test_optional_settings_survive_being_read_and_put_back(client, api):
+    optional = {
         "filter": {"key_prefix": "eu/", "headers": {"event_type": "paid", "schemaVersion": "2"}},
         "rate_limit": {"per_key": {"messages": 5, "per": "1s"}, "total": {"messages": 900, "per": "1m"}},
         "fairness": {"separator": "/", "max_in_flight": 3},
+        "dead_letter_stream": "failed",
+        "sqs": {
+            "delay": "5s",
+            "wait": "20s",
+            "max_message_size": "2Ki",
+            "content_based_deduplication": True,
+            "deduplication_scope": "message_group",
+            "fifo_throughput_limit": "per_message_group_id",
+            "tags": {"cost_center": "7", "OwnedBy": "shop", "key": ""},
+        },
     }
 
     def read_and_put_back():
@@ -32,14 +43,15 @@ def test_flow_control_settings_survive_being_read_and_put_back(client, api):
         settings = {name: read[name] for name in read.keys() - {"name", "managed_by", "retained", "stats"}}
         client.call("put_subscription", "billing", **settings)
         stored = api.call("GET", "subscriptions/billing")
-        return {name: stored[name] for name in flow}
+        return {name: stored[name] for name in optional}
 
     api.subscribe()
-    assert read_and_put_back() == dict.fromkeys(flow)
-    client.call("put_subscription", "billing", stream="orders", **flow)
+    api.call("PUT", "streams/failed", {})
+    assert read_and_put_back() == dict.fromkeys(optional)
+    client.call("put_subscription", "billing", stream="orders", **optional)
     error = client.error(client.start("put_subscription", "billing", stream="orders", fairness={"separator": ""}))
     assert (error["code"], "fairness.separator" in error["detail"]) == ("invalid_request", True)
-    assert read_and_put_back() == flow
+    assert read_and_put_back() == optional
 
 
 def test_the_stats_and_the_diagnosis_show_what_flow_control_holds_back(client, api):
@@ -66,6 +78,29 @@ def test_api_keys_are_made_listed_and_deleted(client):
 
     client.call("delete_api_key", made["id"])
     assert made["id"] not in column(client.call("api_keys"), "id")
+
+
+def test_a_key_comes_with_aws_credentials_only_if_they_are_asked_for(client):
+    made = client.call("create_api_key", "checkout", publish=["orders"], sqs=True)
+    assert made["id"].removeprefix("vk_").upper() in made["aws_access_key_id"]
+    assert len(made["aws_secret_access_key"]) == 40
+    assert not client.call("create_api_key", "plain", publish=["orders"]).get("aws_secret_access_key")
+
+
+def test_an_older_broker_is_sent_nothing_of_sqs_unless_it_is_given(client, api, proxy):
+    api.subscribe()
+    client.call("put_subscription", "billing", stream="orders")
+    client.call("create_api_key", "checkout", publish=["orders"])
+    sent = [call.body for call in proxy.record]
+    assert len(sent) == 2
+    assert not {"sqs", "dead_letter_stream"} & set().union(*sent)
+
+
+def test_a_message_is_traced_by_the_uuid_that_sqs_knows_it_by(client, api):
+    [message_id] = api.publish("ann")
+    digits = message_id.removeprefix("msg_")
+    as_uuid = uuid.UUID(f"{digits[:12]}4{digits[12:15]}8{digits[15:]}")
+    assert client.call("trace", str(as_uuid))["id"] == message_id
 
 
 def test_a_list_is_read_through_all_its_pages_with_its_selectors(client, api):

@@ -45,6 +45,14 @@ def test_the_manuals_tracing_adds_nothing_without_an_sdk(options, api, monkeypat
     assert [message["headers"] for message in api.log()] == [{}, {}]
 
 
+def test_a_key_with_aws_credentials_is_printed_without_its_secrets(keylane):
+    made = keylane.create_api_key("checkout", publish=["orders"], sqs=True)
+    printed = f"{made} {[made]!r}"
+    assert made["aws_access_key_id"] in printed
+    assert made["api_key"] not in printed
+    assert made["aws_secret_access_key"] not in printed
+
+
 def test_a_search_warns_of_the_streams_that_it_leaves_out(keylane, proxy, caplog):
     proxy.spoil("search", answer(200, '{"items": [], "next": null, "unsearched": ["orders"]}'))
     assert list(keylane.search("8891")) == []

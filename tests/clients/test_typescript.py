@@ -20,6 +20,10 @@ def test_an_option_that_cannot_be_encoded_fails_before_anything_is_sent(program,
     assert proxy.record == []
 
 
+def test_a_key_with_aws_credentials_is_printed_without_its_secrets(program):
+    program("cases.mjs", "printKey")
+
+
 def test_an_unknown_option_is_warned_of(program, api):
     api.subscribe()
     warned = re.findall(r'KeylaneWarning: .* unknown option "(\w+)"', program("cases.mjs", "unknownOptions").stderr)

@@ -14,6 +14,7 @@ import { checkOptions, checkSurplus, fields, type Method, warn, withoutSurplus }
 import { path, query } from "./paths.js";
 import { type Encoded, read, write } from "./payloads.js";
 import { Publisher, sendBatch } from "./publisher.js";
+import { discreet } from "./secrets.js";
 import { Transport } from "./transport.js";
 import type * as api from "./types.js";
 import { checkIdentifier } from "./values.js";
@@ -344,8 +345,8 @@ export class Keylane {
     return this.#delete(path`subscriptions/${name}`);
   }
 
-  createApiKey(name: string, options: api.ApiKeyOptions): Promise<{ id: string; apiKey: string }> {
-    return this.#createSecret("api-keys", name, options);
+  async createApiKey(name: string, options: api.ApiKeyOptions): Promise<api.CreatedApiKey> {
+    return discreet(await this.#createSecret("api-keys", name, options));
   }
 
   apiKeys(): AsyncGenerator<api.ApiKey> {

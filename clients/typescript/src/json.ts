@@ -11,7 +11,7 @@ const MARKED = new RegExp(`"${MARK}(-?\\d+)"`, "g");
 const LONG_DIGITS = /[\s:,[]-?(?:\d{17}|9\d{15})/;
 const ESCAPE_QUOTE_OR_NUMBER = /\\.|"|-?\d[\d.eE+-]*/g;
 /** What these fields hold is the user's, and keeps its names. */
-const OPAQUE = new Set(["payload", "headers", "state", "checkpoint"]);
+const OPAQUE = new Set(["payload", "headers", "state", "checkpoint", "tags"]);
 /** What these fields hold tells one lane, message or timer from another. */
 const IDENTIFIERS = new Set(["key", "key_prefix", "idempotency_key", "timer", "cancel_timers", "message_id"]);
 

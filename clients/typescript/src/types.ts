@@ -295,6 +295,17 @@ export interface Fairness {
   maxInFlight?: number;
 }
 
+/** How a subscription behaves as an SQS queue. Only the SQS endpoint goes by it. */
+export interface SqsSettings {
+  delay?: Duration;
+  wait?: Duration;
+  maxMessageSize?: number | string;
+  contentBasedDeduplication?: boolean;
+  deduplicationScope?: "queue" | "message_group";
+  fifoThroughputLimit?: "per_queue" | "per_message_group_id";
+  tags?: Record<string, string>;
+}
+
 export interface SubscriptionSettings {
   stream: string;
   streamProject?: string | null;
@@ -315,6 +326,9 @@ export interface SubscriptionSettings {
   delivery?: "all" | "latest" | null;
   /** What becomes of a message that outlives its `ttl` or the stream's `retention` unsettled. */
   onExpired?: "drop" | "dead_letter" | null;
+  /** Dead letters are published to this stream, and leave the DLQ. */
+  deadLetterStream?: string | null;
+  sqs?: SqsSettings | null;
 }
 
 /** The Kubernetes resource that declares something. */
@@ -343,7 +357,7 @@ export interface Stream extends Reported<StreamSettings, "indexedHeaders">, Decl
 
 export interface Subscription
   extends
-    Reported<SubscriptionSettings, "maxLease" | "stateRetention" | "delivery" | "onExpired">,
+    Reported<SubscriptionSettings, "maxLease" | "stateRetention" | "delivery" | "onExpired" | "deadLetterStream" | "sqs">,
     Declared<SubscriptionStats> {
   start: string;
   retry: RetryPolicy;
@@ -619,6 +633,16 @@ export interface Scopes {
 
 export interface ApiKeyOptions extends Partial<Scopes> {
   expiresAt?: Time;
+  /** Also make AWS credentials for the SQS endpoint. They have the key's scopes, and end with it. */
+  sqs?: boolean;
+}
+
+/** With `sqs` it has the AWS fields, and `console.log` hides both secrets. */
+export interface CreatedApiKey {
+  id: string;
+  apiKey: string;
+  awsAccessKeyId?: string;
+  awsSecretAccessKey?: string;
 }
 
 export interface ApiKey extends Scopes {

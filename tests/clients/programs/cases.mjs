@@ -7,6 +7,7 @@ import { createWriteStream } from "node:fs";
 import { createServer, Socket } from "node:net";
 import { PassThrough, Readable, Writable } from "node:stream";
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { inspect } from "node:util";
 import { runInNewContext } from "node:vm";
 import { Worker } from "node:worker_threads";
 
@@ -305,7 +306,13 @@ async function surplusArguments() {
   await runHandler((message) => message.cancelTimer("idle", "bob"), { payload: 1 });
 }
 
+async function printKey() {
+  const made = await keylane.createApiKey("checkout", { publish: ["orders"], sqs: true });
+  const isPrinted = (field) => inspect([made]).includes(made[field]);
+  assert.deepEqual(["awsAccessKeyId", "awsSecretAccessKey", "apiKey"].map(isPrinted), [true, false, false]);
+}
+
 const cases = { badOptions, unknownOptions, nullOptions, badPayloads, list, pileUp, endEveryWay, stopFromHandlers };
 Object.assign(cases, { returnStreams, returnOpenStreams, inexactKeys, exactKeys, stopWithin, surplusArguments });
-Object.assign(cases, { returnChildren, search });
+Object.assign(cases, { returnChildren, search, printKey });
 await cases[process.argv[2]]();

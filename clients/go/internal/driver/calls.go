@@ -111,7 +111,9 @@ func call(ctx context.Context, client *keylane.Client, c command) outcome {
 	case "delete_subscription":
 		return none(client.DeleteSubscription(ctx, c.arg(0)))
 	case "create_api_key":
-		return one(client.CreateAPIKey(ctx, keylane.APIKeySettings{Name: c.arg(0), Scopes: read[keylane.Scopes](options)}))
+		settings := read[keylane.APIKeySettings](options)
+		settings.Name = c.arg(0)
+		return one(client.CreateAPIKey(ctx, settings))
 	case "api_keys":
 		return all(client.APIKeys(ctx))
 	case "delete_api_key":

@@ -18,6 +18,7 @@ from ._payloads import read, write
 from ._publisher import Publisher, draft_checkpoint, send_batch
 from ._reports import report
 from ._runners import Runner, Tasks, checked
+from ._secrets import Discreet
 from ._spelling import check_identifiers, decode, encode, encode_exactly, path, query, seconds, without_none
 from ._transport import Transport, new_request_id
 from .errors import ConflictError, KeylaneError, NotFoundError
@@ -338,7 +339,9 @@ class AsyncKeylane:
         await self._delete(path("subscriptions/{}", name))
 
     async def create_api_key(self, name: str, **options: Unpack[types.ApiKeyOptions]) -> types.CreatedApiKey:
-        return await self._create_secret(types.CreatedApiKey, "api-keys", {"name": name, **options})
+        created = await self._create_secret(types.CreatedApiKey, "api-keys", {"name": name, **options})
+        # A plain key stays a plain dictionary, since programs print that to hand the key over.
+        return cast(types.CreatedApiKey, Discreet(created)) if "aws_secret_access_key" in created else created
 
     def api_keys(self) -> AsyncIterator[types.ApiKey]:
         return self._list("api-keys")

@@ -330,6 +330,18 @@ class Fairness(TypedDict):
     max_in_flight: NotRequired[int]
 
 
+class SqsSettings(TypedDict, total=False):
+    """How a subscription behaves as an SQS queue. Only the SQS endpoint goes by it."""
+
+    delay: Duration
+    wait: Duration
+    max_message_size: int | str
+    content_based_deduplication: bool
+    deduplication_scope: Literal["queue", "message_group"]
+    fifo_throughput_limit: Literal["per_queue", "per_message_group_id"]
+    tags: Mapping[str, str]
+
+
 class SubscriptionSettings(TypedDict, total=False):
     stream: Required[str]
     stream_project: str | None
@@ -347,6 +359,9 @@ class SubscriptionSettings(TypedDict, total=False):
     fairness: Fairness | None
     delivery: DeliveryMode | None
     on_expired: OnExpired | None
+    dead_letter_stream: str | None
+    """Dead letters are published to this stream, and leave the DLQ."""
+    sqs: SqsSettings | None
 
 
 class Resource(TypedDict):
@@ -441,6 +456,8 @@ class Subscription(_Declared):
     fairness: Fairness | None
     delivery: NotRequired[DeliveryMode | None]
     on_expired: NotRequired[OnExpired | None]
+    dead_letter_stream: NotRequired[str | None]
+    sqs: NotRequired[SqsSettings | None]
     stats: SubscriptionStats | None
 
 
@@ -653,11 +670,17 @@ class ApiKeyOptions(TypedDict, total=False):
     operate: Sequence[str]
     manage: bool
     expires_at: Time
+    sqs: bool
+    """Also make AWS credentials for the SQS endpoint. They have the key's scopes, and end with it."""
 
 
 class CreatedApiKey(TypedDict):
+    """With `sqs` it has the AWS fields, and its `repr` hides both secrets."""
+
     id: str
     api_key: str
+    aws_access_key_id: NotRequired[str]
+    aws_secret_access_key: NotRequired[str]
 
 
 class ApiKey(TypedDict):

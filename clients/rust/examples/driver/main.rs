@@ -306,7 +306,7 @@ async fn call(client: &Client, method: &str, args: &[Value], mut options: Value)
         "project_quotas" => json!(client.project_quotas(&name()).await?),
         "put_project_quotas" => json!(client.put_project_quotas(&name(), &read(&options)).await?),
         "delete_project_quotas" => json!(client.delete_project_quotas(&name()).await?),
-        "create_api_key" => json!(client.create_api_key(&read(&with("name", &args[0]))).await?),
+        "create_api_key" => json!(client.create_api_key_spec(&read(&with("name", &args[0]))).await?),
         "api_keys" => all_pages!(api_keys),
         "delete_api_key" => json!(client.delete_api_key(&read(&args[0])).await?),
         "put_stream" => json!(client.put_stream_spec(&name(), &read(&options)).await?.current),

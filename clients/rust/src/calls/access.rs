@@ -3,8 +3,8 @@
 use keylane_model::{
     ApiKeyId, Name,
     wire::{
-        ApiKey, CreateApiKey, CreateProject, CreatedApiKey, CreatedProject, GroupGrant, Listing, Page, PageQuery,
-        Project, PutGroupGrant,
+        ApiKey, ApiKeySpec, CreateApiKey, CreateProject, CreatedApiKey, CreatedProject, GroupGrant, IssuedApiKey,
+        Listing, Page, PageQuery, Project, PutGroupGrant,
     },
 };
 
@@ -33,6 +33,11 @@ impl Client {
     /// It is not repeated after a lost reply, since that would make a second key.
     pub async fn create_api_key(&self, request: &CreateApiKey) -> Result<CreatedApiKey, Error> {
         self.transport.post("api-keys", request, Timing::AtMostOnce).await
+    }
+
+    /// As [`Self::create_api_key`], with every option, such as `sqs`.
+    pub async fn create_api_key_spec(&self, spec: &ApiKeySpec) -> Result<IssuedApiKey, Error> {
+        self.transport.post("api-keys", spec, Timing::AtMostOnce).await
     }
 
     pub async fn api_keys(&self, query: &PageQuery) -> Result<Page<ApiKey>, Error> {

@@ -36,6 +36,11 @@ impl Client {
         Self::new(Config::from_env()?)
     }
 
+    /// The broker's address, with no `/` at its end. It is also the endpoint for AWS's SDKs.
+    pub fn url(&self) -> &str {
+        self.config().url.as_str().trim_end_matches('/')
+    }
+
     pub(crate) fn transport(&self) -> &Transport {
         &self.transport
     }
