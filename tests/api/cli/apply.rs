@@ -1,9 +1,9 @@
 //! `keylane apply -f` and `keylane dev -f`.
 
-use keylane_tests::{Node, Store, assert_has, eventually_some};
+use keylane_tests::{Node, Sqs, Store, assert_has, eventually_some, text};
 use serde_json::json;
 
-use super::{Shell, run};
+use super::{Shell, run, sqs::pasted};
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config/samples/shop.yaml");
 
@@ -116,6 +116,42 @@ fn indexed_headers_delivery_and_expiry_are_applied_and_what_they_give_up_is_name
 }
 
 #[test]
+fn a_dead_letter_stream_and_a_queues_settings_are_applied_and_shown() {
+    let shell = Shell::new(json!({}), json!({}));
+    let sqs = "{delay: 5s, contentBasedDeduplication: true, tags: {cost_center: shop}}";
+    let spec = format!("{{streamRef: {{name: rides}}, deadLetterStream: failed, sqs: {sqs}}}");
+    shell.succeeds("apply -f -", &(document("Subscription", "billing", &spec) + &document("Stream", "failed", "{}")));
+    let sqs = json!({"delay": "5s", "content_based_deduplication": true, "tags": {"cost_center": "shop"}});
+    assert_has(
+        shell.project.get("/v1/subscriptions/billing").ok(),
+        json!({"dead_letter_stream": "failed", "sqs": sqs}),
+    );
+    let stats = shell.succeeds("stats billing", "");
+    stats
+        .prints("published to failed")
+        .prints("queue billing.fifo, sends are delayed by 5s, deduplicated by content, 1 tag");
+}
+
+#[test]
+fn an_access_gets_a_new_key_when_it_takes_up_sqs_or_gives_that_up() {
+    let shell = Shell::new(json!({}), json!({}));
+    let apply = |flags: &str, sqs: bool| {
+        let access = document("Access", "checkout", &format!("{{secretName: s, consume: [billing], sqs: {sqs}}}"));
+        shell.succeeds(&format!("apply -f -{flags}"), &access)
+    };
+    assert!(!apply("", false).stdout.contains("AWS"));
+    let sqs = pasted(apply("", true).prints("old key revoked").stdout.split_once('\n').unwrap().1);
+    assert_eq!(apply("", true).stdout, "access/checkout configured\n");
+    sqs.ok("GetQueueUrl", json!({"QueueName": "billing.fifo"}));
+    apply("", false).prints("old key revoked");
+    assert_eq!(sqs.call("GetQueueUrl", json!({"QueueName": "billing.fifo"})).status, 403);
+
+    let made = apply(" -o json", true).lines().remove(0);
+    let sqs = Sqs::new(shell.project.url(), text(&made["aws_access_key_id"]), text(&made["aws_secret_access_key"]));
+    sqs.ok("GetQueueUrl", json!({"QueueName": "billing.fifo"}));
+}
+
+#[test]
 fn a_bad_document_names_its_field_and_nothing_is_applied() {
     let shell = Shell::new(json!({}), json!({}));
     let reader = |more: &str| document("Subscription", "audit", &format!("{{streamRef: {{name: orders}}, {more}}}"));
@@ -130,6 +166,7 @@ fn a_bad_document_names_its_field_and_nothing_is_applied() {
         (document("Stream", "Orders", "{}"), "metadata.name"),
         (document("Topic", "a", "{}"), "kind must be"),
         (document("Access", "a", "{secretName: s}"), "could do nothing"),
+        (document("Access", "a", "{groups: [on-call], manage: true, sqs: true}"), "spec.sqs goes with secretName"),
         (document("Stream", "a", "{limits: {maxBacklog: 1.5}}"), "spec.limits.maxBacklog"),
         (reader("filter: {keyPrefix: 123e456}"), "put quotes around it"),
         ("---\nPulled: chart".into(), r#"the fields "Pulled""#),

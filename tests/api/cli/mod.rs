@@ -13,6 +13,7 @@ mod operating;
 mod quotas;
 mod repairs;
 mod retained;
+mod sqs;
 mod steps;
 mod stories;
 mod unreadable;

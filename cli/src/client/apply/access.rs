@@ -4,15 +4,18 @@ use anyhow::{Context, Result};
 use keylane_client::Client;
 use keylane_model::{
     ApiKeyId, Label, Name, Scopes,
-    wire::{CreateApiKey, PutGroupGrant},
+    wire::{ApiKeySpec, CreateApiKey, IssuedApiKey, PutGroupGrant},
 };
 
-use super::{manifests::Accesses, outcome};
+use super::{
+    manifests::{Access, Accesses},
+    outcome,
+};
 use crate::client::{console::documents, operate::keys};
 
 enum Wanted {
     Grant(PutGroupGrant),
-    NewKey(CreateApiKey),
+    NewKey(ApiKeySpec),
     SameKey,
 }
 
@@ -32,10 +35,12 @@ pub async fn steps<'a>(client: &Client, accesses: &'a Accesses) -> Result<Vec<St
     let (grants, unreadable) =
         documents("grant", async |query| client.group_grant_listing(query).await).await.context("Accesses")?;
     let mut steps = Vec::new();
-    for (name, (scopes, groups)) in accesses {
-        // The prefix keeps it apart from keys that were made by hand.
-        let label: Label = format!("access/{name}").parse().map_err(anyhow::Error::msg)?;
-        let mut earlier: Vec<_> = keys.iter().filter(|key| key.name == label).collect();
+    for (name, Access { scopes, groups, sqs }) in accesses {
+        // The prefix keeps it apart from keys that were made by hand. Only its name tells whether a key came with AWS
+        // credentials, and those cannot be had later.
+        let labels = [format!("access/{name}"), format!("access/{name}/sqs")];
+        let label: Label = labels[usize::from(*sqs)].parse().map_err(anyhow::Error::msg)?;
+        let mut earlier: Vec<_> = keys.iter().filter(|key| labels.iter().any(|it| it == key.name.as_str())).collect();
         let Scopes { publish, read, consume, observe, operate, manage } = scopes.clone();
         let wanted = match groups.clone() {
             Some(groups) => {
@@ -43,13 +48,16 @@ pub async fn steps<'a>(client: &Client, accesses: &'a Accesses) -> Result<Vec<St
                 grant.clone().into_grant(name.clone()).with_context(|| format!("Access {name}"))?;
                 Wanted::Grant(grant)
             }
-            None if earlier.iter().any(|key| key.scopes == *scopes) => {
-                earlier.clear();
+            None if earlier.iter().any(|key| key.name == label && key.scopes == *scopes) => {
+                earlier.retain(|key| key.name != label);
                 Wanted::SameKey
             }
             None => {
                 let (name, expires_at) = (label, None);
-                Wanted::NewKey(CreateApiKey { name, publish, read, consume, observe, operate, manage, expires_at })
+                let request = CreateApiKey { name, publish, read, consume, observe, operate, manage, expires_at };
+                let mut spec = ApiKeySpec::from(request);
+                spec.sqs = *sqs;
+                Wanted::NewKey(spec)
             }
         };
         let has_grant = grants.iter().any(|grant| grant.name == *name && grant.managed_by.is_none())
@@ -74,13 +82,13 @@ impl Step<'_> {
     }
 
     /// Answers its key, if one was made.
-    pub async fn save(&self, client: &Client) -> Result<Option<String>> {
+    pub async fn save(&self, client: &Client) -> Result<Option<IssuedApiKey>> {
         if self.deletes_grant() {
             client.delete_group_grant(self.name).await?;
         }
         let api_key = match &self.wanted {
             Wanted::Grant(grant) => client.put_group_grant(self.name, grant).await.map(|_| None)?,
-            Wanted::NewKey(request) => Some(client.create_api_key(request).await?.api_key),
+            Wanted::NewKey(spec) => Some(client.create_api_key_spec(spec).await?),
             Wanted::SameKey => None,
         };
         for id in &self.old_keys {

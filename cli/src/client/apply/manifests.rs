@@ -17,8 +17,14 @@ use crate::client::{input, terminal};
 
 const API_VERSION: &str = "keylane.dev/v1alpha1";
 
-/// With their groups, if they are not for a key.
-pub type Accesses = BTreeMap<Name, (Scopes, Option<Vec<Label>>)>;
+pub struct Access {
+    pub scopes: Scopes,
+    /// If it is not for a key.
+    pub groups: Option<Vec<Label>>,
+    pub sqs: bool,
+}
+
+pub type Accesses = BTreeMap<Name, Access>;
 
 /// With the namespace whose Secrets it reads.
 pub struct Placed<S> {
@@ -109,7 +115,12 @@ impl Declarations {
             "Access" => {
                 let access = spec::<AccessSpec>(document)?;
                 self.access_specs.insert(name.clone(), access.clone());
-                self.accesses.insert(name, (access.scopes().checked("Access")?, access.groups)).is_some()
+                let (scopes, sqs) = (access.scopes().checked("Access")?, access.sqs == Some(true));
+                ensure!(
+                    !sqs || (access.groups.is_none() && access.service_account_name.is_none()),
+                    "spec.sqs goes with secretName, since AWS credentials belong to an API key"
+                );
+                self.accesses.insert(name, Access { scopes, groups: access.groups, sqs }).is_some()
             }
             "Relay" => self.relays.insert(name, bridge(document)?).is_some(),
             "Push" => self.pushes.insert(name, bridge(document)?).is_some(),

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use keylane_client::Client;
-use keylane_model::{Name, words};
+use keylane_model::{Name, wire::IssuedApiKey, words};
 use serde_json::json;
 
 pub use self::{
@@ -19,6 +19,7 @@ pub use self::{
 };
 use super::{
     console::{Console, Format},
+    operate::keys,
     terminal,
 };
 
@@ -44,10 +45,18 @@ pub async fn to_own_broker(declarations: Declarations, client: Client) -> Result
 async fn apply(declarations: Declarations, dry_run: bool, console: &Console) -> Result<()> {
     let bridges = declarations.bridges();
     let (Declarations { streams, subscriptions, accesses, left_out, .. }, client) = (declarations, &console.client);
-    let report = |kind: &str, name: &Name, result: &str, losses: &[String], api_key: Option<String>| {
+    let report = |kind: &str, name: &Name, result: &str, losses: &[String], key: Option<IssuedApiKey>| {
+        let api_key = key.as_ref().map(|key| &key.api_key);
         let mut line = format!("{kind}/{name} {result}");
         line.extend(api_key.iter().map(|key| format!(", with KEYLANE_API_KEY={}", terminal::one_line(key))));
         let mut value = json!({"kind": kind, "name": name, "result": result, "api_key": api_key});
+        if let Some(key) = &key
+            && let Some(exports) = keys::aws_exports(key, client)
+        {
+            line += &format!("\n  {exports}");
+            value["aws_access_key_id"] = json!(key.aws_access_key_id);
+            value["aws_secret_access_key"] = json!(key.aws_secret_access_key);
+        }
         if dry_run {
             line += " (dry run)";
             value["dry_run"] = true.into();

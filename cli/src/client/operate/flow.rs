@@ -1,9 +1,10 @@
-//! The part of `stats` that shows flow control, `max_lease` and what lets stale messages go: what is in force, and what it does now.
+//! The part of `stats` that shows a subscription's optional settings: what is in force, and what it does now.
 
 use std::collections::BTreeMap;
 
 use keylane_model::{
     Fairness, Filter, Name, RateLimit, quoted,
+    sqs::{DeduplicationScope, QueueName, SqsSettings},
     wire::{StatsDetails, SubscriptionDetails},
     words::{counted, number},
 };
@@ -44,6 +45,12 @@ fn rows(found: &SubscriptionDetails, wait: Option<&Wait>) -> impl Iterator<Item 
         }),
         row("delivery", delivery(found), |it| format!("{} superseded", counted(it.superseded, "message"))),
         row("expiry", expiry(found), |it| format!("{} lapsed", counted(it.lapsed, "message"))),
+        row(
+            "dead letters",
+            found.added.dead_letter_stream.as_ref().map(|to| vec![format!("published to {to}")]),
+            |it| format!("{} in the DLQ", counted(it.dead_letters, "letter")),
+        ),
+        row("sqs", found.added.sqs.as_ref().map(|settings| queue(&found.name, settings)), |_| or_dash(None::<&str>)),
     ]
     .into_iter()
     .flatten()
@@ -64,6 +71,21 @@ fn expiry(found: &SubscriptionDetails) -> Option<Vec<String>> {
         false => found.stats.as_ref().filter(|stats| stats.lapsed > 0).map(|_| "a message past its ttl is dropped")?,
     };
     Some(vec![setting.into()])
+}
+
+/// Its name, and those of its settings that are not the usual.
+fn queue(subscription: &Name, settings: &SqsSettings) -> Vec<String> {
+    let (SqsSettings { delay, wait, max_message_size, .. }, usual) = (settings, SqsSettings::USUAL);
+    let parts = [
+        (true, format!("queue {}", QueueName::of(subscription))),
+        (*delay != usual.delay, format!("sends are delayed by {delay}")),
+        (*wait != usual.wait, format!("receives wait {wait}")),
+        (*max_message_size != usual.max_message_size, format!("messages of up to {max_message_size}")),
+        (settings.content_based_deduplication, "deduplicated by content".into()),
+        (settings.deduplication_scope == DeduplicationScope::MessageGroup, "deduplicated within each group".into()),
+        (!settings.tags.is_empty(), counted(settings.tags.len() as u64, "tag")),
+    ];
+    parts.into_iter().filter_map(|(is_shown, part)| is_shown.then_some(part)).collect()
 }
 
 fn filter(Filter { key_prefix, headers }: &Filter) -> Vec<String> {

@@ -4,14 +4,18 @@ use anyhow::{Result, bail};
 use keylane_client::Client;
 use keylane_model::{
     ApiKeyId, Label, Pattern, Time, quoted,
-    wire::{ApiKey, CreateApiKey},
+    wire::{ApiKey, ApiKeySpec, CreateApiKey, IssuedApiKey},
 };
 use serde_json::json;
 
+use super::for_shell;
 use crate::client::{
     console::{Consent, Console, documents, or_dash, relative},
     terminal, typed,
 };
+
+/// SDKs insist on one, and the broker takes them all.
+const ANY_REGION: &str = "us-east-1";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,11 +62,30 @@ struct Create {
     /// When it stops working: a time, or a duration such as 30d from now
     #[arg(long, value_name = "TIME", value_parser = typed::future)]
     expires_at: Option<Time>,
+    /// Also make AWS credentials for the SQS endpoint, and print it all as `export` lines for a shell
+    #[arg(long)]
+    sqs: bool,
 }
 
 /// With the ids of those that cannot be read.
 pub async fn all(client: &Client) -> Result<(Vec<ApiKey>, Vec<String>)> {
     documents("API key", async |query| client.api_key_listing(query).await).await
+}
+
+/// The line that points AWS's SDKs at this broker, if the key came with credentials for them.
+pub fn aws_exports(key: &IssuedApiKey, client: &Client) -> Option<String> {
+    let (id, secret) = key.aws_access_key_id.as_deref().zip(key.aws_secret_access_key.as_deref())?;
+    Some(exports(&[
+        ("AWS_ENDPOINT_URL_SQS", client.url()),
+        ("AWS_DEFAULT_REGION", ANY_REGION),
+        ("AWS_REGION", ANY_REGION),
+        ("AWS_ACCESS_KEY_ID", id),
+        ("AWS_SECRET_ACCESS_KEY", secret),
+    ]))
+}
+
+fn exports(variables: &[(&str, &str)]) -> String {
+    variables.iter().fold("export".into(), |line, (name, value)| format!("{line} {name}={}", for_shell(value)))
 }
 
 pub async fn run(args: Args, console: &Console) -> Result<()> {
@@ -75,11 +98,19 @@ pub async fn run(args: Args, console: &Console) -> Result<()> {
             };
             console.table(&all(client).await?.0, ["ID", "NAME", "SCOPES", "EXPIRES", "MANAGED BY"], row, "No API keys.")
         }
-        Verb::Create(Create { name, publish, read, consume, observe, operate, manage, expires_at }) => {
+        Verb::Create(Create { name, publish, read, consume, observe, operate, manage, expires_at, sqs }) => {
             let request = CreateApiKey { name, publish, read, consume, observe, operate, manage, expires_at };
-            let created = client.create_api_key(&request).await?;
+            let mut spec = ApiKeySpec::from(request);
+            spec.sqs = sqs;
+            let created = client.create_api_key_spec(&spec).await?;
             terminal::say("Keep this key: it is shown only once.");
-            console.print(&created, || format!("{}\n", terminal::one_line(&created.api_key)))
+            console.print(&created, || match aws_exports(&created, client) {
+                Some(aws) => {
+                    let own = exports(&[("KEYLANE_URL", client.url()), ("KEYLANE_API_KEY", &created.api_key)]);
+                    format!("{own}\n{aws}\n")
+                }
+                None => format!("{}\n", terminal::one_line(&created.api_key)),
+            })
         }
         Verb::Revoke { id, consent } => {
             let (keys, unreadable) = all(client).await?;

@@ -32,7 +32,7 @@ pub fn spelled<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     serde_json::from_value(text.replace('-', "_").into()).map_err(|error| error.to_string())
 }
 
-/// A key as an argument in a suggested command.
+/// Text as one word of a suggested command.
 fn for_shell(text: &str) -> String {
     match text.chars().all(|character| character.is_ascii_alphanumeric() || "_-./:@".contains(character)) {
         true => text.to_owned(),

@@ -9,7 +9,7 @@ use crate::client::console::{Console, Limit};
 #[derive(clap::Args)]
 #[command(mut_arg("limit", |limit| limit.help("Show at most this many of a key's messages, the newest")))]
 pub struct Args {
-    /// A message's id, a whole key, or the whole value of an indexed header
+    /// A message's id or its MessageId in SQS, a whole key, or the whole value of an indexed header
     #[arg(allow_negative_numbers = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     text: String,
     /// Look for a key or a header's value only in this stream [default: all that you may read]
