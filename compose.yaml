@@ -24,6 +24,7 @@ services:
       KEYLANE_LISTEN: 0.0.0.0:7700
       KEYLANE_ADVERTISE: broker:7700
       KEYLANE_ADMIN_TOKEN_FILE: /var/lib/keylane/admin-token
+      KEYLANE_SQS_KEY_FILE: /var/lib/keylane/sqs-key
     ports: ["127.0.0.1:7700:7700"]
     networks: [default, database]
     volumes: ["admin-token:/var/lib/keylane"]

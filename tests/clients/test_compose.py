@@ -6,10 +6,12 @@ import re
 import signal
 import socket
 import ssl
+from contextlib import closing
 from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import boto3
 import pymongo
 import pytest
 import yaml
@@ -130,7 +132,7 @@ def test_mongodb_runs_without_the_caches_that_stop_it_on_newer_kernels(shell):
 
 
 @pytest.mark.parametrize(("scheme", "overlays"), [("http", []), ("https", ["config/compose/tls.yaml"])])
-def test_the_first_start_prints_a_link_and_a_restart_keeps_token_and_messages(shell, scheme, overlays):
+def test_the_first_start_prints_a_link_and_a_restart_keeps_secrets_and_messages(shell, scheme, overlays):
     stack, trust = Stack(shell, read_services(*overlays)), None
     url = f"{scheme}://127.0.0.1:{stack.ports['broker']}"
     if overlays:
@@ -153,6 +155,8 @@ def test_the_first_start_prints_a_link_and_a_restart_keeps_token_and_messages(sh
     shell.variables |= {"KEYLANE_URL": url, "KEYLANE_API_KEY": project["api_key"]}
     (shell.directory / "config").symlink_to(ROOT / "config")
     shell.run(blocks("guide.md", "With Compose")[0] + blocks("guide.md", "Publish")[0])
+    key = '{"name": "legacy", "consume": ["*"], "sqs": true}'
+    aws = json.loads(request(f"{url}/v1/api-keys", trust, key, Authorization=f"Bearer {project['api_key']}")[2])
     worker.until("the worker is ready", lambda: is_ready(stack.ports["worker"]))
 
     assert broker.end(signal.SIGTERM) == 0
@@ -161,4 +165,14 @@ def test_the_first_start_prints_a_link_and_a_restart_keeps_token_and_messages(sh
     consumed = shell.run("keylane consume billing --count 4").splitlines()
     assert sorted(json.loads(line)["payload"]["order"] for line in consumed) == [1, 2, 3, 4]
     assert request(f"{url}/v1/projects", trust, **admin)[0] == 200
+    sqs = boto3.client(
+        "sqs",
+        endpoint_url=url,
+        region_name="us-east-1",
+        verify=trust,
+        aws_access_key_id=aws["aws_access_key_id"],
+        aws_secret_access_key=aws["aws_secret_access_key"],
+    )
+    with closing(sqs):
+        assert sqs.get_queue_url(QueueName="billing.fifo")["QueueUrl"] == f"{url}/000000000000/billing.fifo"
     assert broker.output() == ""
