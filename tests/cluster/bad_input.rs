@@ -63,6 +63,12 @@ fn a_subscription_takes_exactly_the_values_that_the_api_does() {
         (json!({"retry": {"maxAttempts": 0}}), "spec.retry.maxAttempts"),
         (json!({"retry": {"maxBackoff": "1s"}}), "maxBackoff"),
         (json!({"retry": {"initialBackoff": "1d", "maxBackoff": "23h"}}), "maxBackoff"),
+        (json!({"deadLetterStream": "failed", "sqs": {"delay": "15m", "wait": "0s", "maxMessageSize": "1Ki"}}), ""),
+        (json!({"deadLetterStream": "orders"}), "deadLetterStream"),
+        (json!({"sqs": {"wait": "21s"}}), "spec.sqs.wait"),
+        (json!({"sqs": {"maxMessageSize": "1k"}}), "spec.sqs.maxMessageSize"),
+        (json!({"sqs": {"tags": {"é".repeat(128): "é".repeat(256)}}}), ""),
+        (json!({"sqs": {"tags": {"é".repeat(129): ""}}}), "spec.sqs.tags"),
     ];
     cases.iter_mut().for_each(|(spec, _)| spec["streamRef"] = json!({"name": "orders"}));
     check(&namespace, &numbered("Subscription", cases));
@@ -120,6 +126,11 @@ fn a_broker_needs_one_database_and_an_access_needs_a_scope() {
             "tlsSecretRef",
         ),
         (resource("Access", "glob", json!({"secretName": "key", "publish": ["*s"]})), "spec.publish[0]"),
+        (resource("Access", "keyless", json!({"groups": ["all"], "manage": true, "sqs": true})), "sqs goes with"),
+        (
+            resource("Broker", "sqs", json!({"mongodb": {"evaluation": {}}, "sqs": {"account": "7"}})),
+            "spec.sqs.account",
+        ),
     ];
     check(&namespace, &cases);
 }
