@@ -40,6 +40,7 @@ mod scopes;
 mod seek;
 mod settings;
 mod sharing;
+mod sqs;
 mod stats;
 mod steps;
 mod tls;

@@ -9,6 +9,7 @@ mod contents;
 mod damage;
 mod flow;
 mod level_3;
+mod sqs;
 mod steps;
 
 use keylane_tests::{Deployment, Process, Store, Stream, Subscription, keys, setting};
@@ -88,6 +89,20 @@ fn the_embedded_store_with_erasures_and_repairs_opens_and_drains() {
 fn the_mongodb_database_with_erasures_and_repairs_opens_and_drains() {
     for archive in Archive::all("mongodb-care") {
         care::drain(&Deployment::on(archive.dump().load(), &[]), &archive.notes());
+    }
+}
+
+#[test]
+fn the_embedded_store_with_sqs_queues_opens_and_drains() {
+    for archive in Archive::all("embedded-sqs") {
+        sqs::drain(&Deployment::on(archive.unpack(), &[]), &archive.notes());
+    }
+}
+
+#[test]
+fn the_mongodb_database_with_sqs_queues_opens_and_drains() {
+    for archive in Archive::all("mongodb-sqs") {
+        sqs::drain(&Deployment::on(archive.dump().load(), &[]), &archive.notes());
     }
 }
 
@@ -194,6 +209,12 @@ fn write_the_databases_with_steps() {
 #[ignore = "it writes the committed files"]
 fn write_the_databases_with_erasures_and_repairs() {
     write("-care", &[], care::fill);
+}
+
+#[test]
+#[ignore = "it writes the committed files"]
+fn write_the_databases_with_sqs_queues() {
+    write("-sqs", &[], sqs::fill);
 }
 
 fn write(suffix: &str, settings: &[(&str, &str)], fill: fn(&Deployment) -> Value) {

@@ -74,6 +74,11 @@ pub(crate) async fn messages(call: &Call<'_>, request: Receive) -> Result<Receiv
     Ok(Received { messages: items.await?.into_iter().map(|item| request.show(call, &from, item)).collect() })
 }
 
+/// Celery spells it `ALL`.
+fn is_all(wanted: &str) -> bool {
+    wanted.eq_ignore_ascii_case("All") || wanted == ".*"
+}
+
 impl Receive {
     fn show(&self, call: &Call, from: &Named, item: ReceivedItem) -> Message {
         let (attributes, delivery) = (self.system_attributes(call, from, &item), item.delivery);
@@ -94,7 +99,7 @@ impl Receive {
     fn wants_attribute(&self, name: &str) -> bool {
         self.message_attribute_names.iter().any(|wanted| match wanted.strip_suffix('*') {
             Some(prefix) => name.starts_with(prefix.strip_suffix('.').unwrap_or(prefix)),
-            None => wanted == "All" || wanted == name,
+            None => is_all(wanted) || wanted == name,
         })
     }
 
@@ -116,7 +121,7 @@ impl Receive {
             ("DeadLetterQueueSourceArn", &source),
         ];
         let wanted = || self.attribute_names.iter().chain(&self.message_system_attribute_names);
-        let chosen = all.into_iter().filter(|(name, _)| wanted().any(|it| it == name || it == "All" || it == ".*"));
+        let chosen = all.into_iter().filter(|(name, _)| wanted().any(|it| it == name || is_all(it)));
         chosen.filter_map(|(name, value)| Some((name, value()?))).collect()
     }
 }

@@ -3,6 +3,7 @@
 mod memory;
 mod rights;
 mod socket;
+mod sqs;
 
 use std::process::Command;
 

@@ -45,12 +45,24 @@ impl<'a> Connection<'a> {
         connections
     }
 
-    /// Asks again when the broker says so, as a client would. The time that takes counts against it.
     pub async fn post<'b, T: Deserialize<'b>>(&'b mut self, path: &str, body: &str, expected: u16) -> T {
-        let (Endpoint { address, api_key }, length, started) = (self.endpoint, body.len(), Instant::now());
+        let api_key = &self.endpoint.api_key;
+        self.post_with(path, &[("authorization", format!("Bearer {api_key}"))], body, expected).await
+    }
+
+    /// Asks again when the broker says so, as a client would. The time that takes counts against it.
+    pub async fn post_with<'b, T: Deserialize<'b>>(
+        &'b mut self,
+        path: &str,
+        headers: &[(&str, String)],
+        body: &str,
+        expected: u16,
+    ) -> T {
+        let (address, length, started) = (&self.endpoint.address, body.len(), Instant::now());
         self.request.clear();
         // Writing to a vector cannot fail.
-        _ = write!(self.request, "POST {path} HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {api_key}\r\n");
+        _ = write!(self.request, "POST {path} HTTP/1.1\r\nhost: {address}\r\n");
+        headers.iter().for_each(|(name, value)| _ = write!(self.request, "{name}: {value}\r\n"));
         _ = write!(self.request, "content-length: {length}\r\n\r\n{body}");
         let start = loop {
             let Ok((status, start)) = timeout(PATIENCE, self.exchange()).await else { panic!("{path} got no reply") };

@@ -13,6 +13,8 @@ use super::{Connection, calls};
 pub enum Settle {
     /// In the next receive.
     Ack,
+    /// In a call of its own.
+    AckApart,
     DeadLetter,
     /// In the next receive, with a step that makes the payload its key's state, and perhaps publishes it again.
     Step {
@@ -53,7 +55,7 @@ pub struct Delivery<'a> {
     pub fence: u64,
     #[serde(borrow, default)]
     pub state: Option<&'a str>,
-    receipt: &'a str,
+    pub(super) receipt: &'a str,
 }
 
 /// The reply to a receive, an ack or a nack.
@@ -84,7 +86,7 @@ pub async fn consume(
     let run_one = async |connection| {
         let mut consumer = Consumer::new(connection, subscription, crew);
         while consumer.held > 0 || !is_complete() {
-            if consumer.held > 0 && (is_complete() || matches!(crew.settle, Settle::DeadLetter)) {
+            if consumer.held > 0 && (is_complete() || matches!(crew.settle, Settle::AckApart | Settle::DeadLetter)) {
                 consumer.settle().await;
             } else if consumer.receive(&record).await == 0 {
                 let idle = last_progress.get().elapsed();
@@ -127,7 +129,7 @@ impl<'a> Consumer<'a> {
             return;
         }
         let (route, fields) = match self.crew.settle {
-            Settle::Ack => ("/ack", r#""receipts""#),
+            Settle::Ack | Settle::AckApart => ("/ack", r#""receipts""#),
             Settle::DeadLetter => ("/nack", r#""action":"dead_letter","error":"HTTP 503","receipts""#),
             Settle::Step { .. } => ("/steps", r#""steps""#),
         };

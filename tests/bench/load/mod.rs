@@ -7,6 +7,7 @@ mod consumers;
 mod flow;
 mod ledger;
 mod publishers;
+pub mod sqs;
 mod traffic;
 
 use std::{

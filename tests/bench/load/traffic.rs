@@ -137,12 +137,16 @@ impl Traffic {
         self.write_payload(number, json);
         // Writing to a string cannot fail.
         if self.idempotency_keys {
-            _ = write!(json, r#","idempotency_key":"{:016x}""#, scatter(self.earlier + number));
+            _ = write!(json, r#","idempotency_key":"{:016x}""#, self.idempotency_key(number));
         }
         if let Some(time) = self.deliver_at {
             _ = write!(json, r#","deliver_at":"{time}""#);
         }
         json.push('}');
+    }
+
+    pub(super) fn idempotency_key(&self, number: u64) -> u64 {
+        scatter(self.earlier + number)
     }
 
     /// The number of the message whose payload is exactly this string, if there is one.
@@ -175,7 +179,7 @@ impl Traffic {
         if self.shuffles_keys { place * STRIDE % self.keys } else { place }
     }
 
-    fn write_key(&self, number: u64, text: &mut String) {
+    pub(super) fn write_key(&self, number: u64, text: &mut String) {
         let (prefix, index) = (&self.prefix, self.key_index(number));
         _ = match self.groups {
             None => write!(text, "{prefix}{index}"),
@@ -183,7 +187,7 @@ impl Traffic {
         };
     }
 
-    fn write_payload(&self, number: u64, json: &mut String) {
+    pub(super) fn write_payload(&self, number: u64, json: &mut String) {
         _ = write!(json, r#""{:0NUMBER_DIGITS$}{}""#, self.earlier + number, self.filler(number));
     }
 

@@ -17,6 +17,7 @@ mod retention;
 mod shapes;
 mod single_messages;
 mod skewed_backlog;
+mod sqs;
 mod steps;
 mod sustained;
 mod tenants;
@@ -66,6 +67,8 @@ pub enum Scenario {
     Steps,
     /// Throughput and memory with state for 5,000,000 keys
     ColdState,
+    /// Batches of ten through the SQS endpoint, beside native ones
+    Sqs,
     /// Draining an outbox, beside a bare change stream that deletes what it reads
     Relay,
     /// Pushing a backlog, beside a bare HTTP loop
@@ -130,6 +133,7 @@ impl Scenario {
             Self::KeyBatches => one_key::in_batches(scale),
             Self::Steps => steps::hot(scale),
             Self::ColdState => steps::cold(scale),
+            Self::Sqs => sqs::run(scale),
             Self::Relay => bridges::relay(scale),
             Self::Push => bridges::push(scale),
             Self::PushTenants => bridges::push_tenants(scale),

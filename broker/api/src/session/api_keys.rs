@@ -3,6 +3,7 @@
 use keylane_engine::calls::Pager;
 use keylane_model::{
     ApiKeyId, ApiKeySecret, Code, Problem,
+    sqs::AwsCredentials,
     wire::{ApiKey, ApiKeySpec, CreateApiKey, CreatedApiKey, IssuedApiKey, Listing, PageQuery},
 };
 use keylane_store::catalog::{ApiKeyRecord, Author, Catalog, sort_out};
@@ -17,16 +18,20 @@ impl Session {
     /// Issuing the same secret again makes no second key.
     pub async fn issue_api_key(&self, request: ApiKeySpec, key: ApiKeySecret) -> Result<IssuedApiKey, Problem> {
         self.require_manage().await?;
-        let sqs_keys = request.sqs.then(|| self.credentials.sqs_keys()).transpose()?;
+        let aws = request.sqs.then(|| self.aws_credentials(&key)).transpose()?;
         let (catalog, request) = (self.node().catalog(), CreateApiKey::from(request));
         let scopes = request.scopes(self.node().now())?;
         let record = catalog.describe_api_key(&key, &self.project, request.name, scopes);
         self.counted(catalog.put_api_key(&ApiKeyRecord { expires_at: request.expires_at, ..record }).await)?;
         let mut issued = IssuedApiKey::from(CreatedApiKey { id: key.id().clone(), api_key: key.expose() });
-        let aws = sqs_keys.map(|keys| keys.credentials(key.id(), &key.hash()));
         (issued.aws_access_key_id, issued.aws_secret_access_key) =
             aws.map(|it| (it.access_key_id, it.secret_access_key)).unzip();
         Ok(issued)
+    }
+
+    /// Those that were issued with this key. Whoever has the key has its scopes already.
+    pub fn aws_credentials(&self, key: &ApiKeySecret) -> Result<AwsCredentials, Problem> {
+        Ok(self.credentials.sqs_keys()?.credentials(key.id(), &key.hash()))
     }
 
     pub async fn api_keys(&self, PageQuery { limit, cursor }: PageQuery) -> Result<Listing<ApiKey>, Problem> {

@@ -31,7 +31,7 @@ impl Courier for Post {
             None => self.mirror.refresh(&id).await?,
         };
         let gone =
-            || Code::NotFound.because("That stream has been deleted. Create it again, or discard the follow-ups.");
+            || Code::NotFound.because("That stream was deleted, or never made. Create it, or discard the follow-ups.");
         let stream = stream.ok_or_else(gone)?;
         if stream.retained {
             return Err(retained_stream(&stream.name));

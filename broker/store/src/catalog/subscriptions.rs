@@ -35,9 +35,9 @@ impl Catalog {
         author: &Author,
         asked: Option<Asked>,
     ) -> Result<Declared<SubscriptionRecord>, Problem> {
-        spec.validate()?;
         let (mut spec, asked) = (spec.clone(), asked.unwrap_or_default());
         spec.stream_project.take_if(|own| own == project);
+        spec.validate()?;
         let declare = self.swap(|| async {
             let slots = self.subscription_slots(project, name).await?;
             self.plan_subscription(slots, (project, name), &spec, author, &asked).await

@@ -8,7 +8,7 @@ use keylane_model::{
 
 use super::{Driver, parsed};
 use crate::{
-    Draft, LeaseRequest, Order, Verdict,
+    Draft, Handle, Held, LeaseRequest, Order, Verdict,
     journal::{Body, Content, Fact, Record, Task},
 };
 
@@ -75,6 +75,28 @@ impl Driver {
 
     pub fn receive_batches(&mut self, max_per_key: u8) -> String {
         self.receive_with(LeaseRequest { max_messages: 100, max_per_key, ..LeaseRequest::default() })
+    }
+
+    /// As [`Self::receive_with`], for itemized leases of this length.
+    pub fn receive_items(&mut self, most: u8, lease: &str) -> String {
+        let (max_messages, lease) = (most.into(), Some(parsed(lease)));
+        self.receive_with(LeaseRequest { max_messages, max_per_key: most, lease, itemized: true, ..Default::default() })
+    }
+
+    /// From the message's latest lease.
+    pub fn handle_of(&self, name: &str) -> Handle {
+        Handle { number: self.grants[name].receipt.number, position: self.grants[name].position }
+    }
+
+    pub fn ack_alone(&mut self, handles: &[Handle]) {
+        self.stream.ack_alone(self.id, handles).unwrap();
+        self.turn();
+    }
+
+    pub fn hold_for(&mut self, handle: Handle, duration: &str) -> Held {
+        let held = self.stream.hold_for(self.id, &[(handle, parsed(duration))]).unwrap()[0];
+        self.turn();
+        held
     }
 
     /// The names of what it leased, each with its attempt if that is not the first: `a1#2 b1`.

@@ -6,6 +6,7 @@
 mod commands;
 mod compare;
 mod history;
+mod itemized;
 mod model;
 mod model_flow;
 mod model_jobs;

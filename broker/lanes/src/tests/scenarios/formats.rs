@@ -68,6 +68,18 @@ fn a_longest_lease_needs_no_new_format() {
 }
 
 #[test]
+fn an_itemized_lease_brings_the_third_format_until_its_messages_are_gone() {
+    let mut it = Driver::new();
+    it.publish("a1");
+    it.receive_items(1, "1s");
+    assert_eq!(it.formats(), (3, 3));
+    it.wait("1s");
+    assert_eq!(it.formats(), (1, 3));
+    it.ack_alone(&[it.handle_of("a1")]);
+    assert_eq!(it.formats(), (3, 1));
+}
+
+#[test]
 fn an_interrupt_brings_the_third_format_until_the_lease_ends_and_a_lag_until_it_is_made_up() {
     let mut it = Driver::new();
     it.publish("a1");

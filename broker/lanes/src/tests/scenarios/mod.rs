@@ -10,6 +10,7 @@ mod failure;
 mod fairness;
 mod filters;
 mod formats;
+mod itemized;
 mod memory;
 mod operating;
 mod publishing;

@@ -1,0 +1,92 @@
+//! A `RedrivePolicy`, and the `dead_letter_stream` that it is made of.
+
+use keylane_tests::{Project, Stream, Subscription, assert_has, column, eventually, text};
+use serde_json::{Value, json};
+
+use super::{Queue, arn, bodies, entry, manager};
+use crate::orders_in;
+
+fn policy(target: &str, receives: u32) -> Value {
+    json!({"RedrivePolicy": json!({"deadLetterTargetArn": arn(target), "maxReceiveCount": receives}).to_string()})
+}
+
+#[test]
+fn a_message_moves_to_the_queue_that_is_named_and_its_group_goes_on() {
+    let (project, sqs) = manager();
+    let dead = Queue::create(&sqs, "Dead.fifo", json!({}));
+    let queue = Queue::create(&sqs, "jobs.fifo", policy("Dead.fifo", 2));
+    assert_has(queue.attributes(), policy("Dead.fifo", 2));
+    assert_eq!(dead.call("ListDeadLetterSourceQueues", json!({})).ok()["queueUrls"], json!([queue.url]));
+    let (mut message, attributes) = (entry("a1"), json!({"n": {"DataType": "Number", "StringValue": "1"}}));
+    message["MessageAttributes"] = attributes.clone();
+    let sent = queue.call("SendMessage", message).ok();
+    queue.send("a2");
+    queue.hold(&queue.take(1)[0], 0).ok();
+    queue.hold(&queue.take(1)[0], 1).ok();
+    assert_eq!(bodies(&queue.take(10)), "a2");
+
+    let moved = dead.take(10);
+    let system = json!({"MessageGroupId": "a", "DeadLetterQueueSourceArn": arn("jobs.fifo")});
+    assert_has(moved.clone(), json!([{"MessageId": sent["MessageId"], "Body": "a1", "Attributes": system}]));
+    assert_eq!(moved[0]["MessageAttributes"], attributes);
+    let jobs = Subscription::existing(&project, "jobs", "jobs");
+    eventually("it has left", || jobs.stats()["forwarding"] == 0);
+    assert_has(jobs.stats(), json!({"dead_letters": 0, "backlog": 1}));
+    let trace = project.get(&format!("/v1/messages/{}", text(&sent["MessageId"]))).ok();
+    let copy = Stream::existing(&project, "dead.fifo-1").list("/messages").remove(0);
+    assert_has(trace, json!({"deliveries": [{"state": "dead_lettered"}], "follow_ups": [{"id": copy["id"]}]}));
+}
+
+#[test]
+fn a_policy_needs_a_queue_of_the_same_kind_and_removing_it_makes_attempts_unlimited() {
+    let (project, sqs) = manager();
+    let [queue, _, _] = ["jobs", "dead", "dead.fifo"].map(|name| Queue::create(&sqs, name, json!({})));
+    for wrong in [policy("absent", 1), policy("dead.fifo", 1), policy("jobs", 1), policy("dead", 0)] {
+        queue.set(wrong).fault(400, "InvalidParameterValue");
+    }
+    queue.set(policy("dead", 1)).ok();
+    queue.set(json!({"RedrivePolicy": ""})).ok();
+    assert!(queue.attributes().get("RedrivePolicy").is_none());
+    assert_eq!(project.get("/v1/subscriptions/jobs.standard").ok()["retry"]["max_attempts"], "unlimited");
+}
+
+#[test]
+fn dead_letters_wait_for_a_stream_that_is_missing_and_arrive_once_each_in_order() {
+    let project = Project::shared();
+    let (orders, billing) = orders_in(&project, json!({}));
+    orders.publish_all((0..6).map(|index| json!({"key": "a", "payload": [index, "x".repeat(100_000)]})));
+    let mut letters = vec![billing.dead_letter_next("no card")];
+    billing.configure(json!({"dead_letter_stream": "failed"}));
+    letters.extend((1..6).map(|_| billing.dead_letter_next("no card")));
+    eventually("the diagnosis says why", || billing.finding("forwarding").to_string().contains("never made"));
+
+    let failed = project.stream("failed", json!({}));
+    eventually("all have arrived", || failed.stats()["messages"] == 6);
+    let headers = column(&failed.list("/messages"), "headers");
+    assert_eq!(column(&headers, "keylane:dead_letter_id"), column(&letters, "id"));
+    assert_eq!((&headers[0]["keylane:dead_letter_from"], billing.list("/dead-letters").len()), (&json!("billing"), 0));
+    for own in [Value::Null, json!(project.name)] {
+        let circle = json!({"stream": "orders", "stream_project": own, "dead_letter_stream": "orders"});
+        project.put(&billing.path(""), circle).invalid(&["another stream"]);
+    }
+}
+
+#[test]
+fn an_erasure_takes_a_partly_deleted_batch_and_waits_for_a_letter_that_is_on_its_way() {
+    let (project, sqs) = manager();
+    let (orders, billing) = orders_in(&project, json!({"dead_letter_stream": "failed"}));
+    let queue = Queue::find(&sqs, "billing.fifo");
+    queue.send("a1 a2 a3 a4 b1");
+    billing.dead_letter_next("no card");
+    eventually("it is on its way", || billing.stats()["forwarding"] == 1);
+    let batch = queue.take(10);
+    let of = |body: &str| batch.iter().find(|message| message["Body"] == body).unwrap();
+    queue.delete(of("a3"));
+    let erased = orders.erase(json!({"key": "a"}));
+    queue.hold(of("a2"), 0).ok();
+    queue.delete(of("a4"));
+    let failed = project.stream("failed", json!({}));
+    orders.wait_until_erased(&erased);
+    assert_eq!((queue.counts(), column(&orders.list("/messages"), "payload")), ([0, 1, 0], vec![json!("b1")]));
+    assert_eq!(column(&failed.list("/messages"), "payload"), ["a1"]);
+}
