@@ -1,6 +1,8 @@
-//! Sign-ins, cookies and forms. What the pages show is tested in a browser, unless it takes MongoDB.
+//! Sign-ins, cookies and forms. What the pages show is tested in a browser, unless it takes MongoDB or a signature.
 
-use keylane_tests::{ADMIN_TOKEN, Client, Deployment, Node, Project, Store, eventually, eventually_some, query};
+use keylane_tests::{
+    ADMIN_TOKEN, Client, Deployment, Node, Project, Sqs, Store, eventually, eventually_some, query, text,
+};
 use mongodb::bson::doc;
 use serde_json::json;
 
@@ -79,6 +81,28 @@ fn a_sign_in_ends_with_its_key_or_when_it_is_given_up_and_a_late_form_keeps_its_
     assert!(!is_signed_in(&first));
     let late = first.call("POST", &format!("/p/{}/streams/orders/publish", project.name), "payload=long+work");
     assert!(late.status == 401 && late.text().contains("long work"), "{late}");
+}
+
+#[test]
+fn a_new_keys_aws_credentials_send_a_message_whose_trace_reads_as_it_was_sent() {
+    let project = Project::shared();
+    orders_in(&project, json!({}));
+    let (browser, root) = (sign_in(&Client::new(project.url()), &project.api_key), format!("/p/{}", project.name));
+    let form = format!("{}&name=checkout&manage=on&sqs=on", csrf_field(&browser));
+    let page = browser.get(browser.call("POST", &format!("{root}/access/new-key"), form).header("location"));
+    let variable = |name| page.text().split_once(name).unwrap().1.split([' ', '<']).next().unwrap();
+    let sqs = Sqs::new(project.url(), variable("AWS_ACCESS_KEY_ID="), variable("AWS_SECRET_ACCESS_KEY="));
+
+    let url = sqs.ok("GetQueueUrl", json!({"QueueName": "billing.fifo"}))["QueueUrl"].take();
+    let message = json!({
+        "QueueUrl": url, "MessageBody": "Dear\nAnn", "MessageGroupId": "ann", "MessageDeduplicationId": "1",
+        "MessageAttributes": {"scan": {"DataType": "Binary.png", "BinaryValue": "AP8Q"}},
+    });
+    let id = sqs.ok("SendMessage", message)["MessageId"].take();
+    let trace = browser.get(browser.get(&format!("{root}/search?q={}", text(&id))).header("location"));
+    for shown in ["<bdi>Dear\nAnn</bdi>", "scan: AP8Q", "Binary.png</bdi> · 3 B in base64"] {
+        assert!(trace.text().contains(shown), "no {shown} in {trace}");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import { ADMIN_TOKEN, Project, startBroker } from "./broker.js";
-import { fill, press, row, sees, signIn } from "./browser.js";
+import { audit, fill, press, row, sees, signIn } from "./browser.js";
 
 const broker = await startBroker();
 
@@ -37,6 +37,25 @@ test("a double click, a reload or a second sending makes no second key, and revi
   await shop.call("DELETE", `/api-keys/${first.split(":")[0]}`);
   assert.match(await send(), /no longer shown/);
   assert.deepEqual(await keyNames(shop), ["first key"]);
+});
+
+test("a key comes with AWS credentials if they are asked for, and only its maker sees them", async (t) => {
+  const shop = await broker.project();
+  const page = await signIn(t, shop, "/access/new-key");
+  await fill(page, { Name: "checkout", Consume: "*" });
+  assert.doesNotMatch(await (await sender(page))(), /AWS_/);
+  await page.reload();
+  await fill(page, { Name: "worker", Consume: "*" });
+  await page.getByLabel("SQS credentials").check();
+  await audit(page, "sqs-key-form");
+  await press(page, "Create key");
+  await sees(page, `export AWS_ENDPOINT_URL_SQS=${shop.url} `);
+  await audit(page, "sqs-key");
+
+  const colleague = await signIn(t, shop);
+  await colleague.goto(page.url());
+  await sees(colleague, "no longer shown");
+  assert.doesNotMatch(await colleague.content(), /AWS_/);
 });
 
 test("a new project's key outlasts a second sending and a reload", async (t) => {

@@ -171,8 +171,27 @@ test("bytes are published, described wherever they show, downloaded and repaired
   assert.deepEqual([payload, encoding, content_type], ["AP8Q", "base64", "text/html; a=<img>"]);
 });
 
+test("a message from SQS is found by its UUID and reads as it was sent", async (t) => {
+  const shop = await broker.billing();
+  const typed = { total: "12.50", "sqs:type:total": "Number", scan: "AP8Q", "sqs:type:scan": `Binary.${HOSTILE}` };
+  const body = `Dear "Ann",\n${HOSTILE}`;
+  const { id } = await shop.publish("ann", body, { headers: { "sqs:body": "text", source: "web", ...typed } });
+  const page = await signIn(t, shop, "/subscriptions/billing");
+  await sees(page, "SQS queue billing.fifo");
+  await audit(page, "sqs-queue");
+
+  await search(page, id.replace(/^msg_(.{8})(.{4})(.{3})(.{3})/, "$1-$2-4$3-8$4-"));
+  assert.equal(await page.locator(".payload").innerText(), body);
+  await sees(page, /^total: 12.50 Number$/);
+  await sees(page, `scan: AP8Q Binary.${HOSTILE} · 3 B in base64`);
+  assert.equal(await page.getByText("sqs:type:").count(), 0);
+  await inspect(page, "sqs-message");
+});
+
 test("saving keeps every setting as it was, and stale messages are counted and traced", async (t) => {
-  const shop = await broker.billing({ on_expired: "drop" });
+  const shop = await broker.billing({ on_expired: "drop", sqs: { delay: "5s", tags: { "a.b": "" } } });
+  const { sqs } = await shop.call("GET", "/subscriptions/billing");
+  await shop.call("PUT", "/streams/failed", {});
   const indexed = ["order, line", " padded\n"];
   await shop.call("PUT", "/streams/orders", { indexed_headers: indexed });
   const page = await signIn(t, shop, "/streams/orders/settings");
@@ -189,6 +208,7 @@ test("saving keeps every setting as it was, and stale messages are counted and t
 
   const modes = () => shop.call("GET", "/subscriptions/billing").then((found) => [found.delivery, found.on_expired]);
   await page.goto(shop.page("/subscriptions/billing/settings"));
+  await fill(page, { "Dead-letter stream": "failed" });
   await save();
   assert.deepEqual(await modes(), [null, "drop"]);
   const older = await shop.publish("ada", 1);
@@ -202,6 +222,11 @@ test("saving keeps every setting as it was, and stale messages are counted and t
   await page.getByLabel("Drop them").check();
   await save();
   assert.deepEqual(await modes(), ["latest", "dead_letter"]);
+  const saved = await shop.call("GET", "/subscriptions/billing");
+  assert.deepEqual([saved.dead_letter_stream, saved.sqs], ["failed", sqs]);
+  await press(page, "Dead letters (0)");
+  await sees(page, "Dead letters are published to stream failed.");
+  await audit(page, "dead-letter-stream");
 
   await press(page, "Lanes");
   await sees(page, /^Superseded\s*1$/);

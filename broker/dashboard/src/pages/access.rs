@@ -2,7 +2,7 @@
 
 use keylane_model::{
     ApiKeyId, Code, FieldError, Name,
-    wire::{CreateProject, PageLimit, PageQuery, Resource},
+    wire::{ApiKeySpec, CreateProject, PageLimit, PageQuery, Resource},
 };
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -31,6 +31,8 @@ const KEY: [Field; 2] = [
     Field("name", Kind::Required, "Name", "Who or what uses it."),
     Field("expires_at", Kind::Expiry, "Expires", "Such as `90d` or `2030-01-31 09:00 UTC`. Empty for never."),
 ];
+const SQS: Field =
+    Field("sqs", Kind::Flag, "SQS credentials", "Also an AWS access key with these scopes, for AWS's SDKs.");
 const GROUPS: Field = Field("groups", Kind::Lines, "Groups", "One a line, as the identity provider names them.");
 const ALL: PageQuery = PageQuery { limit: PageLimit::MAX, cursor: None };
 
@@ -95,11 +97,12 @@ fn screen(at: &InProject, title: impl ToString) -> Screen {
 
 pub async fn new_key(at: InProject) -> Reply {
     at.session.require_manage().await?;
-    let fields = [&KEY[..], &SCOPES].concat();
+    let fields = [&KEY[..], &SCOPES, &[SQS]].concat();
     let form = Form::new(&at, &fields, Pairs::default());
     let create = async {
-        let (secret, page) = issued::for_form(&at);
-        at.session.issue_api_key(form.read(&fields)?, secret).await?;
+        let spec: ApiKeySpec = form.read(&fields)?;
+        let (secret, page) = issued::for_form(&at, spec.sqs);
+        at.session.issue_api_key(spec, secret).await?;
         Ok(at.done("Created the key.", at.link(&format!("/access/issued/{page}"))))
     };
     Ok(form.serve(screen(&at, "New API key"), "Create key", create).await)

@@ -55,9 +55,19 @@ fn none() -> Markup {
     empty("No dead letters", html! { p { "A message comes here when it has used up its attempts." } })
 }
 
+/// Without it, an empty DLQ would say that nothing has failed.
+fn moved_to(at: &InProject, stream: &Name) -> Markup {
+    html! { p.notice {
+        "Dead letters are published to stream "
+        @if at.may(Permission::Read, stream) { a href=(at.stream(stream, "")) { (stream) } } @else { (stream) }
+        ". Only those that wait for that are here."
+    } }
+}
+
 pub async fn groups(at: InProject) -> Reply {
-    let (SubscriptionDetails { subscription: Subscription { name, .. }, .. }, screen) =
+    let (SubscriptionDetails { subscription: Subscription { name, .. }, added, .. }, screen) =
         frame(&at, "/dead-letters").await?;
+    let screen = screen.and(html! { @if let Some(stream) = &added.dead_letter_stream { (moved_to(&at, stream)) } });
     let page = at.session.dead_letter_groups(&name, at.query()?).await?;
     let (list, may_operate) = (at.subscription(&name, "/dead-letters/list"), at.may(Permission::Operate, &name));
     let rows = page.items.iter().map(|group| {

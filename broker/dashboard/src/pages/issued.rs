@@ -3,8 +3,8 @@
 //! The key is derived from the sign-in's secret and the form that asked for it. So a form that is sent twice makes one
 //! key, and this page can be reloaded, though the key is stored nowhere.
 
-use keylane_model::{ApiKeySecret, Duration, Label, words::span};
-use maud::html;
+use keylane_model::{ApiKeySecret, Duration, Label, sqs::AwsCredentials, words::span};
+use maud::{Markup, html};
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -14,10 +14,13 @@ use crate::{
 };
 
 const SHOWN_FOR: Duration = Duration::from_secs(600);
+/// Ends the address of a key that comes with AWS credentials. The key is derived with it, so it cannot be added later.
+const WITH_SQS: &str = "-sqs";
 
 /// The key for the form that was sent, and what the address of its page ends in.
-pub fn for_form(visit: &Visit) -> (ApiKeySecret, String) {
+pub fn for_form(visit: &Visit, sqs: bool) -> (ApiKeySecret, String) {
     let form = visit.form_id().map_or_else(keylane_api::generate_secret, |id| id.to_string());
+    let form = if sqs { form + WITH_SQS } else { form };
     (derive(visit, &form), form)
 }
 
@@ -35,7 +38,8 @@ pub async fn project(at: InProject) -> Reply {
 }
 
 async fn show(at: &InProject, screen: Screen, onward: Link) -> Reply {
-    let secret = derive(at, at.part::<Label>("form")?.as_str());
+    let form: Label = at.part("form")?;
+    let secret = derive(at, form.as_str());
     let onward = html! { div.actions { a.button.primary href=(onward) { "Continue" } } };
     let body = match at.session.api_key(secret.id()).await? {
         Some(key) if at.now < key.created_at + SHOWN_FOR => html! { section.card {
@@ -43,6 +47,7 @@ async fn show(at: &InProject, screen: Screen, onward: Link) -> Reply {
             (copyable("the API key", &secret.expose()))
             p { "For the CLI and the clients:" }
             (copyable("the variables", &format!("export KEYLANE_URL={} KEYLANE_API_KEY={}", at.origin, secret.expose())))
+            @if form.as_str().ends_with(WITH_SQS) { (for_aws(at, &at.session.aws_credentials(&secret)?)) }
             (onward)
         } },
         _ => {
@@ -50,4 +55,13 @@ async fn show(at: &InProject, screen: Screen, onward: Link) -> Reply {
         }
     };
     Ok(at.show(screen.and(body)))
+}
+
+fn for_aws(at: &InProject, AwsCredentials { access_key_id, secret_access_key, .. }: &AwsCredentials) -> Markup {
+    let exports = format!(
+        "export AWS_ENDPOINT_URL_SQS={} AWS_DEFAULT_REGION=us-east-1 AWS_REGION=us-east-1\n\
+         export AWS_ACCESS_KEY_ID={access_key_id} AWS_SECRET_ACCESS_KEY={secret_access_key}",
+        at.origin
+    );
+    html! { p { "For an AWS SDK, as if it were SQS:" } (copyable("the AWS variables", &exports)) }
 }

@@ -49,7 +49,7 @@ pub async fn list(visit: Visit) -> Reply {
     }
     let (admin, form) = (visit.visitor.admin()?, Form::new(&visit, &[NAME], Pairs::default()));
     let create = async {
-        let (CreateProject { name }, (secret, page)) = (form.read(&[NAME])?, issued::for_form(&visit));
+        let (CreateProject { name }, (secret, page)) = (form.read(&[NAME])?, issued::for_form(&visit, false));
         let created = admin.create_project_with(name, secret).await?;
         Ok(visit.done(&format!("Created project {}.", created.name), format!("/p/{}/ready/{page}", created.name)))
     };

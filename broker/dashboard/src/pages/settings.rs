@@ -43,7 +43,7 @@ const SOURCE: [Field; 3] = [
     Field("stream_project", Kind::Text, "The stream's project", "Only if that is another one."),
     Field("start", Kind::Past, "Start", "`earliest`, `latest` or a time."),
 ];
-const SUBSCRIPTION: [Field; 21] = [
+const SUBSCRIPTION: [Field; 22] = [
     Field("lease", Kind::Duration, "Lease", "How long a consumer has for a message."),
     Field(
         "max_lease",
@@ -63,6 +63,12 @@ const SUBSCRIPTION: [Field; 21] = [
     Field("retry.max_backoff", Kind::Duration, "Longest backoff", ""),
     Field("retry.multiplier", Kind::Number, "Backoff multiplier", ""),
     Field("dead_letter_retention", Kind::Duration, "Dead-letter retention", ""),
+    Field(
+        "dead_letter_stream",
+        Kind::Text,
+        "Dead-letter stream",
+        "Dead letters are published to it, and leave the DLQ. Empty to keep them there.",
+    ),
     Field(
         "state_retention",
         Kind::Duration,

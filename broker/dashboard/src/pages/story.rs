@@ -15,7 +15,7 @@ use serde::Deserialize;
 use super::{actions::lane_buttons, search, state, timers, trace, waits::Standing};
 use crate::{
     links::Link,
-    view::{Screen, Section, alert, ask, badge, empty, exact, facts, payload, table::pager, text},
+    view::{Screen, Section, alert, ask, badge, empty, exact, facts, headers, payload, table::pager, text},
     visit::{InProject, Reply},
 };
 
@@ -134,7 +134,7 @@ fn message(at: &InProject, trace: &TraceDetails) -> Markup {
     let due = trace.deliver_at.filter(|_| trace.state == MessageState::Scheduled);
     let own = [
         ("Due", due.map(|due| text::moment(due, at.now)).unwrap_or_default()),
-        ("Headers", text::headers(&trace.headers)),
+        ("Headers", headers::list(&trace.headers)),
         ("Payload", payload::preview(trace)),
     ];
     let deliveries = trace.deliveries.iter().take(SUBSCRIPTIONS).map(|delivery| {

@@ -2,6 +2,7 @@
 
 use keylane_model::{
     Key, Name, Permission, Problem,
+    sqs::QueueName,
     wire::{
         Cause, DiagnosisDetails, FindingDetails, LaneState, LanesQuery, Page, PageLimit, PageQuery, Reason,
         StatsDetails, Subscription, SubscriptionDetails,
@@ -55,6 +56,7 @@ pub async fn frame(at: &InProject, tab: &str) -> Result<(SubscriptionDetails, Sc
         }
     };
     let screen = Screen::new(Section::Subscriptions, name).under("Subscriptions", at.link("")).actions(actions);
+    let screen = screen.subtitle(html! { "SQS queue " code { (QueueName::of(name)) } });
     let screen = (tabs.into_iter().filter(|(.., is_shown)| *is_shown))
         .fold(screen, |screen, (rest, label, _)| screen.tab(label, at.subscription(name, rest), rest == tab));
     Ok((subscription, screen))

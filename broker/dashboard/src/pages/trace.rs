@@ -15,7 +15,7 @@ use super::{repair::Broken, story, subscription::lane_link, waits::Standing};
 use crate::{
     links::Link,
     view::{
-        Screen, Section, ask, badge, empty, facts,
+        Screen, Section, ask, badge, empty, facts, headers,
         payload::{self, Content},
         table::{Column, table},
         text,
@@ -72,8 +72,8 @@ pub async fn trace(at: InProject) -> Reply {
             ("Due", trace.deliver_at.map(|due| text::moment(due, at.now)).unwrap_or_default()),
             ("Time to live", html! { @if let Some(ttl) = trace.ttl { (ttl) } }),
             ("Caused by", html! { @if let Some(caused_by) = &trace.caused_by { (cause(&at, caused_by).await) } }),
-            ("Headers", text::headers(&trace.headers)),
-            (if is_repaired { "Original payload" } else { "Payload" }, payload::whole(&trace)),
+            ("Headers", headers::list(&trace.headers)),
+            (if is_repaired { "Original payload" } else { "Payload" }, payload::original(&trace)),
         ])) }
         @for delivery in deliveries { (delivery) }
         @if !trace.follow_ups.is_empty() { h2 { "Follow-ups" } (follow_ups(&at, &trace.follow_ups)) }

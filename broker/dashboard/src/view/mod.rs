@@ -3,6 +3,7 @@
 pub mod chart;
 pub mod exact;
 pub mod form;
+pub mod headers;
 pub mod payload;
 mod screen;
 pub mod table;

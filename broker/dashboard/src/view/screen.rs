@@ -27,6 +27,7 @@ pub struct Screen {
     title: String,
     section: Section,
     parent: Option<(String, Link)>,
+    subtitle: Option<Markup>,
     actions: Markup,
     tabs: Vec<(String, Link, bool)>,
     problem: Option<Problem>,
@@ -55,6 +56,10 @@ impl Screen {
 
     pub fn under(self, label: impl ToString, link: Link) -> Self {
         Self { parent: Some((label.to_string(), link)), ..self }
+    }
+
+    pub fn subtitle(self, subtitle: Markup) -> Self {
+        Self { subtitle: Some(subtitle), ..self }
     }
 
     pub fn actions(self, actions: Markup) -> Self {
@@ -141,6 +146,7 @@ impl Screen {
                         div {
                             @if let Some((label, link)) = &self.parent { a.parent href=(link) { (label) } }
                             h1 { (super::text::users(&self.title)) }
+                            @if let Some(subtitle) = &self.subtitle { p.hint { (subtitle) } }
                         }
                         div.actions {
                             @if is_live { button #live.plain type="button" data-keep aria-pressed="true" hidden { "Live" } }

@@ -1,13 +1,9 @@
 //! Users' text, figures and times.
 
-use keylane_model::{
-    Key, KeySelector, Time,
-    wire::{Headers, Payload},
-    words,
-};
+use keylane_model::{Key, KeySelector, Time, wire::Payload, words};
 use maud::{Markup, html};
 
-use super::exact::{spell, spell_header};
+use super::exact::spell;
 
 const PREVIEW_CHARS: usize = 120;
 /// More than this of a payload is only offered as a file.
@@ -84,15 +80,20 @@ pub fn moment(time: Time, now: Time) -> Markup {
     html! { (exact(time)) ", " (relative(time, now)) }
 }
 
-pub fn headers(headers: &Headers) -> Markup {
-    html! { @for (name, value) in headers { div { code { (users(spell_header(name, value))) } } } }
-}
-
 pub fn payload(payload: &Payload) -> Markup {
     let (shown, is_whole) = indented(payload.as_json());
+    block(&shown, (!is_whole).then_some(payload.as_json().len()))
+}
+
+/// A payload that is text, and not JSON.
+pub fn body(text: &str) -> Markup {
+    block(&text[..text.floor_char_boundary(SHOWN_BYTES)], (text.len() > SHOWN_BYTES).then_some(text.len()))
+}
+
+fn block(shown: &str, cut_from_bytes: Option<usize>) -> Markup {
     html! {
-        pre.payload tabindex="0" { (lines(&shown)) }
-        @if !is_whole { p.quiet { "That is the start of " (words::bytes(payload.as_json().len() as u64)) "." } }
+        pre.payload tabindex="0" { (lines(shown)) }
+        @if let Some(all) = cut_from_bytes { p.quiet { "That is the start of " (words::bytes(all as u64)) "." } }
     }
 }
 
