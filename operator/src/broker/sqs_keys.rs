@@ -40,7 +40,7 @@ fn supplied(pods: &Pods) -> Option<SecretKeyRef> {
 fn check(keys: &str, SecretKeyRef { name, key }: &SecretKeyRef) -> Result<(), NotReady> {
     keys.parse::<SqsKeys>().map(drop).map_err(|reason| {
         Reason::InvalidSpec
-            .because(format!("The key {key} of Secret {name} cannot be used, so the pods stay as they are: {reason}."))
+            .because(format!("Secret {name} cannot be used, so the pods stay as they are. Under `{key}`, {reason}."))
     })
 }
 
