@@ -225,7 +225,7 @@ test("saving keeps every setting as it was, and stale messages are counted and t
   const saved = await shop.call("GET", "/subscriptions/billing");
   assert.deepEqual([saved.dead_letter_stream, saved.sqs], ["failed", sqs]);
   await press(page, "Dead letters (0)");
-  await sees(page, "Dead letters are published to stream failed.");
+  await sees(page, "Dead letters are published to stream failed,");
   await audit(page, "dead-letter-stream");
 
   await press(page, "Lanes");

@@ -120,7 +120,8 @@ fn a_dead_letter_stream_and_a_queues_settings_are_applied_and_shown() {
     let shell = Shell::new(json!({}), json!({}));
     let sqs = "{delay: 5s, contentBasedDeduplication: true, tags: {cost_center: shop}}";
     let spec = format!("{{streamRef: {{name: rides}}, deadLetterStream: failed, sqs: {sqs}}}");
-    shell.succeeds("apply -f -", &(document("Subscription", "billing", &spec) + &document("Stream", "failed", "{}")));
+    let file = document("Subscription", "billing", &spec) + &document("Stream", "failed", "{}");
+    shell.succeeds("apply -f -", &file).prints("sets deadLetterStream to failed");
     let sqs = json!({"delay": "5s", "content_based_deduplication": true, "tags": {"cost_center": "shop"}});
     assert_has(
         shell.project.get("/v1/subscriptions/billing").ok(),
@@ -157,6 +158,7 @@ fn a_bad_document_names_its_field_and_nothing_is_applied() {
     let reader = |more: &str| document("Subscription", "audit", &format!("{{streamRef: {{name: orders}}, {more}}}"));
     for (bad, words) in [
         (reader("retry: {max_attempts: 3}"), "unknown field spec.retry.max_attempts"),
+        (reader("deadLetterStream: faild"), "spec.deadLetterStream"),
         (reader("lease: 30"), "spec.lease"),
         (reader("maxLease: 99ms"), "spec.maxLease"),
         (reader("retry: {initialBackoff: 2h}"), "spec.retry.maxBackoff"),

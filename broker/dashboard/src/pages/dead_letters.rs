@@ -60,7 +60,7 @@ fn moved_to(at: &InProject, stream: &Name) -> Markup {
     html! { p.notice {
         "Dead letters are published to stream "
         @if at.may(Permission::Read, stream) { a href=(at.stream(stream, "")) { (stream) } } @else { (stream) }
-        ". Only those that wait for that are here."
+        ", and do not stay here."
     } }
 }
 

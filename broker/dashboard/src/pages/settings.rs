@@ -67,7 +67,7 @@ const SUBSCRIPTION: [Field; 22] = [
         "dead_letter_stream",
         Kind::Text,
         "Dead-letter stream",
-        "Dead letters are published to it, and leave the DLQ. Empty to keep them there.",
+        "Dead letters are published to it and leave the DLQ, also those that are there now. Empty for none.",
     ),
     Field(
         "state_retention",

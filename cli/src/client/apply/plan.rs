@@ -54,6 +54,9 @@ pub async fn steps<'a>(
         if spec.stream_project.is_none() && !streams.contains_key(&spec.stream) {
             client.stream(&spec.stream).await.with_context(|| format!("Subscription {name}: spec.streamRef"))?;
         }
+        if let Some(stream) = spec.dead_letter_stream.as_ref().filter(|stream| !streams.contains_key(stream)) {
+            client.stream(stream).await.with_context(|| format!("Subscription {name}: spec.deadLetterStream"))?;
+        }
         steps.push(subscription(client, name, spec).await.with_context(|| format!("Subscription {name}"))?);
     }
     steps.sort_by_key(|step| (!step.losses.is_empty()).then_some(matches!(step.settings, Settings::Stream(_))));
@@ -99,6 +102,9 @@ async fn subscription<'a>(client: &Client, name: &'a Name, spec: &'a Subscriptio
         }
         if stored.added.dead_letters_expired() && !added.dead_letters_expired() {
             losses.push("sets onExpired to Drop, which keeps no dead letter of a message that runs out of time".into());
+        }
+        if let (None, Some(stream)) = (&stored.added.dead_letter_stream, &spec.dead_letter_stream) {
+            losses.push(format!("sets deadLetterStream to {stream}, which empties the DLQ into that stream"));
         }
         if spec.filter.is_some() && spec.filter != stored.filter {
             losses.push("changes the filter, which leaves out the messages that do not match".into());
