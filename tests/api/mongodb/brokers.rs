@@ -85,6 +85,29 @@ fn when_an_owner_is_killed_another_broker_carries_on_where_it_stopped() {
 
 #[test]
 #[ignore = "needs MongoDB"]
+fn an_owner_that_only_refuses_its_peers_keeps_its_streams() {
+    Store::require_mongodb();
+    let closed = keylane_tests::free_addresses::<1>("127.0.0.1")[0].to_string();
+    let mut deployment = Deployment::on(Store::under_test(), &[("KEYLANE_ADVERTISE", &closed)]);
+    let project = deployment.project();
+    let streams: Vec<_> = (0..24).map(|index| project.stream(&format!("orders-{index}"), json!({}))).collect();
+    let mut other = deployment.another("broker");
+    let elsewhere = project.at(&other.client());
+    let message = json!({"key": "a", "payload": 0});
+    // Each refusal comes after seconds of trying.
+    let statuses =
+        crate::race(streams.len(), |index| streams[index].through(elsewhere.clone()).send(message.clone()).status);
+    assert!(statuses.contains(&503), "{statuses:?}");
+    for (stream, _) in streams.iter().zip(statuses).filter(|(_, status)| *status == 503) {
+        assert_eq!(stream.publish("a", 0)["offset"], 0);
+    }
+    assert!(
+        [&mut deployment.broker, &mut other].iter().all(|node| !node.process.stderr().contains("missed a heartbeat"))
+    );
+}
+
+#[test]
+#[ignore = "needs MongoDB"]
 fn an_owner_that_wakes_after_it_was_replaced_corrupts_nothing() {
     Store::require_mongodb();
     let mut deployment = Deployment::start();

@@ -18,6 +18,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
+use super::suspicion::{PROMPT, Suspicion};
 use crate::base::Signal;
 
 const HEARTBEAT: Duration = Duration::from_millis(700);
@@ -107,6 +108,7 @@ pub(crate) struct Membership {
     started_at: Instant,
     presence: AtomicU8,
     pulsed_at: Mutex<Instant>,
+    suspicion: Mutex<Suspicion>,
     view: Signal<View>,
     changes: Signal<u64>,
     hurry: Notify,
@@ -136,6 +138,7 @@ impl Membership {
             started_at: Instant::now(),
             presence: AtomicU8::new(Presence::Serving as u8),
             pulsed_at: Mutex::new(Instant::now()),
+            suspicion: Mutex::default(),
             view: Signal::default(),
             changes: Signal::default(),
             hurry: Notify::new(),
@@ -215,6 +218,11 @@ impl Membership {
             .await;
     }
 
+    /// A call to this broker has failed.
+    pub fn suspect(&self, address: &Arc<str>) {
+        self.suspicion.lock().note_unreachable(address.clone());
+    }
+
     pub async fn announce(&self, presence: Presence) {
         self.presence.store(presence as u8, Relaxed);
         self.refresh().await;
@@ -234,6 +242,7 @@ impl Membership {
     pub async fn run(&self) -> ! {
         loop {
             if let Err(error) = self.beat().await {
+                self.suspicion.lock().note_slow_store();
                 self.note_trouble(Some(error.to_string()));
             }
             sleep(SHORTEST_HEARTBEAT.to_std()).await;
@@ -258,7 +267,7 @@ impl Membership {
         let now = self.catalog.store().clock().await?;
         let reading = Reading { time: now, asked_at, answered_at: Instant::now() };
         let skew = reading.skew(self.environment.now());
-        let (own, others): (Vec<_>, Vec<_>) =
+        let (own, mut others): (Vec<_>, Vec<_>) =
             self.catalog.list::<BrokerRecord>("").await?.into_iter().partition(|found| *found.address == *self.address);
         let shared = own.iter().any(|found| found.instance != self.instance) && self.is_current();
         if shared {
@@ -282,9 +291,28 @@ impl Membership {
             reads: LEVEL,
         };
         self.catalog.overwrite(&self.address, |_| Some(record.clone())).await?;
+        self.expire_the_dead(reading, &mut others).await?;
 
         self.note_trouble((skew > GREATEST_SKEW).then(|| format!("this broker's clock is {skew} off the database's")));
         self.renew(reading, &record, &others);
+        Ok(())
+    }
+
+    /// It is done in the store, so that all brokers agree on who owns their streams now.
+    async fn expire_the_dead(&self, reading: Reading, others: &mut [BrokerRecord]) -> keylane_store::Result<()> {
+        if reading.asked_at.elapsed() > PROMPT.to_std() {
+            self.suspicion.lock().note_slow_store();
+            return Ok(());
+        }
+        let dead = self.suspicion.lock().verdict(reading.time, LIFETIME, others);
+        for other in dead {
+            let expired = BrokerRecord { expires_at: reading.time, ..other.clone() };
+            let unless_renewed = |found: Option<_>| found.map(|it| if it == *other { expired.clone() } else { it });
+            *other = self.catalog.overwrite(&expired.address, unless_renewed).await?.unwrap_or(expired.clone());
+            if *other == expired {
+                tracing::warn!(address = other.address, "a broker cannot be reached and has missed a heartbeat");
+            }
+        }
         Ok(())
     }
 

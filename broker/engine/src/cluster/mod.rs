@@ -6,6 +6,7 @@ mod meter;
 mod mirror;
 mod quotas;
 mod subject;
+mod suspicion;
 
 pub(crate) use self::{
     level::Level,

@@ -103,7 +103,7 @@ impl Router {
             () = owner_changes => return Err(Refusal::unknown("the stream's owner changed")),
             () = self.surroundings.closing.cancelled(), if call.waits() => return Err(Refusal::unknown("this broker is stopping")),
         };
-        match reply {
+        match reply.inspect_err(|_| membership.suspect(address)) {
             Ok(json) => {
                 serde_json::from_slice(&json).map_err(|_| Refusal::unknown("the owner's reply is not valid"))?
             }
