@@ -191,7 +191,6 @@ test("a message from SQS is found by its UUID and reads as it was sent", async (
 test("saving keeps every setting as it was, and stale messages are counted and traced", async (t) => {
   const shop = await broker.billing({ on_expired: "drop", sqs: { delay: "5s", tags: { "a.b": "" } } });
   const { sqs } = await shop.call("GET", "/subscriptions/billing");
-  await shop.call("PUT", "/streams/failed", {});
   const indexed = ["order, line", " padded\n"];
   await shop.call("PUT", "/streams/orders", { indexed_headers: indexed });
   const page = await signIn(t, shop, "/streams/orders/settings");
@@ -209,6 +208,9 @@ test("saving keeps every setting as it was, and stale messages are counted and t
   const modes = () => shop.call("GET", "/subscriptions/billing").then((found) => [found.delivery, found.on_expired]);
   await page.goto(shop.page("/subscriptions/billing/settings"));
   await fill(page, { "Dead-letter stream": "failed" });
+  await press(page, "Save");
+  await sees(page, "create it first");
+  await shop.call("PUT", "/streams/failed", {});
   await save();
   assert.deepEqual(await modes(), [null, "drop"]);
   const older = await shop.publish("ada", 1);

@@ -7,22 +7,13 @@ use std::collections::BTreeMap;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use keylane_model::{
     limits, quoted,
+    sqs::headers::{OWN, TYPE_OF, is_text, mark_as_text},
     wire::{DEAD_LETTER_FROM, DEAD_LETTER_ID, Headers, Payload},
 };
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
 use crate::fault::{Fault, Kind};
-
-const OWN: &str = "sqs:";
-/// It is `text` if the payload is a string that holds the body.
-const BODY: &str = "sqs:body";
-/// Before an attribute's name, for its type if that is not plain `String`.
-const TYPE_OF: &str = "sqs:type:";
-pub(crate) const DEDUPLICATION_ID: &str = "sqs:deduplication_id";
-/// In a standard queue, where it is not the key.
-pub(crate) const GROUP_ID: &str = "sqs:group_id";
-pub(crate) const TRACE_HEADER: &str = "sqs:trace_header";
 
 const MOST_ATTRIBUTES: usize = 10;
 const NAME_CHARS: usize = 256;
@@ -62,15 +53,17 @@ pub(crate) fn check_characters(what: &str, text: &str) -> Result<(), Fault> {
 pub(crate) fn to_payload(body: &str, headers: &mut Headers) -> Payload {
     let json = Payload::from_json(body.into()).ok();
     json.filter(|it| it.as_json().len() == body.len() && it.check(None).is_ok()).unwrap_or_else(|| {
-        headers.insert(BODY.into(), "text".into());
+        mark_as_text(headers);
         Payload::from_value(&body).expect("a string is JSON")
     })
 }
 
 /// Bytes come as their base64.
 pub(crate) fn to_body(payload: Payload, is_bytes: bool, headers: &Headers) -> String {
-    let is_text = is_bytes || headers.get(BODY).is_some_and(|kind| kind == "text");
-    is_text.then(|| serde_json::from_str(payload.as_json()).ok()).flatten().unwrap_or_else(|| payload.into_json())
+    (is_bytes || is_text(headers))
+        .then(|| serde_json::from_str(payload.as_json()).ok())
+        .flatten()
+        .unwrap_or_else(|| payload.into_json())
 }
 
 impl Attribute {

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use keylane_api::{ReceiveItems, ReceivedItem};
 use keylane_model::{
     Duration, MessageId, limits,
-    sqs::{QueueName, SqsSettings},
+    sqs::{
+        QueueName, SqsSettings,
+        headers::{DEDUPLICATION_ID, GROUP_ID, TRACE_HEADER},
+    },
     wire::{DEAD_LETTER_FROM, DEAD_LETTER_ID, check_count},
 };
 use serde::{Deserialize, Serialize};
@@ -113,11 +116,11 @@ impl Receive {
             ("ApproximateReceiveCount", &|| Some(item.receives.to_string())),
             ("ApproximateFirstReceiveTimestamp", &|| Some(item.first_received_at.as_millis().to_string())),
             ("SequenceNumber", &|| is_fifo.then(|| sequence_number(delivery.id))),
-            ("MessageGroupId", &|| if is_fifo { Some(delivery.key.to_string()) } else { header(message::GROUP_ID) }),
+            ("MessageGroupId", &|| if is_fifo { Some(delivery.key.to_string()) } else { header(GROUP_ID) }),
             ("MessageDeduplicationId", &|| {
-                is_fifo.then(|| header(message::DEDUPLICATION_ID).unwrap_or_else(|| delivery.id.uuid()))
+                is_fifo.then(|| header(DEDUPLICATION_ID).unwrap_or_else(|| delivery.id.uuid()))
             }),
-            (TRACE_ATTRIBUTE, &|| header(message::TRACE_HEADER)),
+            (TRACE_ATTRIBUTE, &|| header(TRACE_HEADER)),
             ("DeadLetterQueueSourceArn", &source),
         ];
         let wanted = || self.attribute_names.iter().chain(&self.message_system_attribute_names);

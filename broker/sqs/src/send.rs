@@ -3,7 +3,10 @@
 use keylane_api::Dedup;
 use keylane_model::{
     Duration, MessageId, Problem, quoted,
-    sqs::{DeduplicationScope, SqsSettings},
+    sqs::{
+        DeduplicationScope, SqsSettings,
+        headers::{DEDUPLICATION_ID, GROUP_ID, TRACE_HEADER},
+    },
     wire::PublishSpec,
 };
 use serde::{Deserialize, Serialize};
@@ -211,9 +214,7 @@ impl Outgoing {
         };
         let mut headers = message::to_headers(self.message_attributes);
         let payload = message::to_payload(&self.message_body, &mut headers);
-        headers.extend(
-            self.message_system_attributes.into_values().map(|it| (message::TRACE_HEADER.into(), it.into_text())),
-        );
+        headers.extend(self.message_system_attributes.into_values().map(|it| (TRACE_HEADER.into(), it.into_text())));
         let own_key = || format!("{:032x}", rand::random::<u128>());
         let (key, once) = match self.message_group_id {
             Some(group) if to.name.is_fifo() => {
@@ -221,14 +222,14 @@ impl Outgoing {
                 (group, Some(self.message_deduplication_id.unwrap_or_else(by_content)))
             }
             Some(group) => {
-                headers.insert(message::GROUP_ID.into(), group.clone());
+                headers.insert(GROUP_ID.into(), group.clone());
                 (format!("{group}/{}", own_key()), None)
             }
             None => (own_key(), None),
         };
         let mut message = PublishSpec::new(key.parse().expect("a token is a short key"), payload);
         message.idempotency_key = once.as_ref().map(|id| id.parse().expect("a token is a short label"));
-        headers.extend(once.map(|id| (message::DEDUPLICATION_ID.into(), id)));
+        headers.extend(once.map(|id| (DEDUPLICATION_ID.into(), id)));
         (message.headers, message.delay) = (Some(headers), Some(delay).filter(|delay| *delay > Duration::ZERO));
         Ok((message, sent))
     }

@@ -139,7 +139,7 @@ async fn issue(catalog: &Catalog, key: &ApiKeySecret) -> Result<(), Problem> {
 }
 
 fn greet(url: &str, key: &ApiKeySecret, aws: &AwsCredentials, link: &str) -> io::Result<()> {
-    let (key, AwsCredentials { access_key_id, secret_access_key, .. }) = (key.expose(), aws);
+    let (key, aws) = (key.expose(), aws.variables(url).map(|(name, value)| format!("{name}={value}")).join(" "));
     let message = r#"{"key": "tenant_42", "payload": {"order_id": 8891}}"#;
     writeln!(
         io::stdout(),
@@ -150,8 +150,7 @@ Keylane is ready. For the CLI and the clients, in project `default`:
 
 For an AWS SDK, as if it were SQS:
 
-  export AWS_ENDPOINT_URL_SQS={url} AWS_DEFAULT_REGION=us-east-1 AWS_REGION=us-east-1 \\
-    AWS_ACCESS_KEY_ID={access_key_id} AWS_SECRET_ACCESS_KEY={secret_access_key}
+  export {aws}
 
 Publish a first message:
 

@@ -10,6 +10,26 @@ fn policy(target: &str, receives: u32) -> Value {
     json!({"RedrivePolicy": json!({"deadLetterTargetArn": arn(target), "maxReceiveCount": receives}).to_string()})
 }
 
+/// Its dead letters go to the stream `failed`, which is missing.
+fn with_deleted_target(project: &Project) -> (Stream, Subscription) {
+    let failed = project.stream("failed", json!({}));
+    let made = orders_in(project, json!({"dead_letter_stream": "failed"}));
+    project.delete(&failed.path("")).expect(204);
+    made
+}
+
+#[test]
+fn the_letters_that_a_dlq_has_leave_when_it_is_given_a_stream() {
+    let project = Project::shared();
+    let ((orders, billing), failed) = (orders_in(&project, json!({})), project.stream("failed", json!({})));
+    orders.send(json!({"key": "a", "payload": "AAE=", "encoding": "base64", "ttl": "1h"})).expect(201);
+    billing.dead_letter_next("no card");
+    billing.configure(json!({"dead_letter_stream": "failed"}));
+    let moved = failed.subscribe("support", json!({})).take();
+    assert!(moved["ttl"].is_null() && billing.list("/dead-letters").is_empty(), "{moved}");
+    assert_has(moved, json!({"key": "a", "payload": "AAE=", "encoding": "base64"}));
+}
+
 #[test]
 fn a_message_moves_to_the_queue_that_is_named_and_its_group_goes_on() {
     let (project, sqs) = manager();
@@ -53,11 +73,11 @@ fn a_policy_needs_a_queue_of_the_same_kind_and_removing_it_makes_attempts_unlimi
 #[test]
 fn dead_letters_wait_for_a_stream_that_is_missing_and_arrive_once_each_in_order() {
     let project = Project::shared();
-    let (orders, billing) = orders_in(&project, json!({}));
+    let (orders, billing) = with_deleted_target(&project);
+    billing.configure(json!({"dead_letter_stream": "failed", "max_in_flight": 5}));
+    project.put(&billing.path(""), json!({"stream": "orders", "dead_letter_stream": "faild"})).invalid(&["`faild`"]);
     orders.publish_all((0..6).map(|index| json!({"key": "a", "payload": [index, "x".repeat(100_000)]})));
-    let mut letters = vec![billing.dead_letter_next("no card")];
-    billing.configure(json!({"dead_letter_stream": "failed"}));
-    letters.extend((1..6).map(|_| billing.dead_letter_next("no card")));
+    let letters = [(); 6].map(|()| billing.dead_letter_next("no card"));
     eventually("the diagnosis says why", || billing.finding("forwarding").to_string().contains("never made"));
 
     let failed = project.stream("failed", json!({}));
@@ -74,7 +94,7 @@ fn dead_letters_wait_for_a_stream_that_is_missing_and_arrive_once_each_in_order(
 #[test]
 fn an_erasure_takes_a_partly_deleted_batch_and_waits_for_a_letter_that_is_on_its_way() {
     let (project, sqs) = manager();
-    let (orders, billing) = orders_in(&project, json!({"dead_letter_stream": "failed"}));
+    let (orders, billing) = with_deleted_target(&project);
     let queue = Queue::find(&sqs, "billing.fifo");
     queue.send("a1 a2 a3 a4 b1");
     billing.dead_letter_next("no card");

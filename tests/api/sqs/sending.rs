@@ -110,7 +110,12 @@ fn a_delayed_message_is_counted_apart_and_keeps_its_id_and_its_place() {
     let standard = Queue::create(&queue.sqs, "later", json!({}));
     let waiting = standard.call("SendMessage", json!({"MessageBody": "x", "DelaySeconds": 900})).ok();
     assert_eq!((standard.take_ready().len(), standard.counts()), (0, [0, 0, 1]));
-    assert_eq!(project.get(&format!("/v1/messages/{}", text(&waiting["MessageId"]))).ok()["payload"], "x");
+    let uuid = text(&waiting["MessageId"]);
+    let trace = project.get(&format!("/v1/messages/{uuid}")).ok();
+    assert_eq!(column(&project.list(&format!("/v1/search?q={uuid}")), "id"), [trace["id"].clone()]);
+    assert!(trace["payload"] == "x" && trace["deliver_at"].is_string(), "{trace}");
+    project.delete(&format!("/v1/streams/later.standard/scheduled/{uuid}")).expect(204);
+    assert_eq!(standard.counts(), [0; 3]);
 }
 
 #[test]

@@ -96,20 +96,6 @@ impl Session {
     }
 
     pub async fn trace(&self, id: MessageId) -> Result<TraceDetails, Problem> {
-        match self.trace_exactly(id).await {
-            // An id that was spelled as a UUID has lost the time for which its message was scheduled.
-            Err(unknown) if unknown.code == Code::NotFound && id.due.is_none() => {
-                let whole = self.identify(id).await.filter(|it| it.position == id.position && it.due.is_some());
-                let Some(whole) = whole else { return Err(unknown) };
-                Box::pin(self.trace_exactly(whole))
-                    .await
-                    .map_err(|it| if it.code == Code::NotFound { unknown } else { it })
-            }
-            outcome => outcome,
-        }
-    }
-
-    async fn trace_exactly(&self, id: MessageId) -> Result<TraceDetails, Problem> {
         let stream = self.node().stream_by_incarnation(id.stream).await?.ok_or_else(|| no_message(id))?;
         let mut call = Trace { id, project: self.project.clone(), scopes: self.scopes().clone() };
         let mut trace = self.node().call(&Subject { stream, subscription: None }, &mut call).await?;

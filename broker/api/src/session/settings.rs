@@ -12,7 +12,7 @@ use keylane_engine::{
     cluster::Subject,
 };
 use keylane_model::{
-    Code, Name, Permission, Problem, StreamSpec, SubscriptionSpec,
+    Code, FieldError, Name, Permission, Problem, StreamSpec, SubscriptionSpec,
     wire::{
         self, DiagnosisDetails, Listing, Page, PageQuery, StatsDetails, StreamDetails, StreamStats, SubscriptionDetails,
     },
@@ -95,6 +95,7 @@ impl Session {
         settings: SubscriptionSpec,
     ) -> Result<(bool, SubscriptionDetails), Problem> {
         self.require_manage().await?;
+        self.check_dead_letter_stream(name, &settings).await?;
         let catalog = self.node().catalog();
         let declared = catalog.declare_subscription(&self.project, name, &settings, &Author::Api, None).await;
         let is_new = self.counted(declared)?.effect == Effect::Created;
@@ -106,6 +107,19 @@ impl Session {
             }
             sleep(LOADING_POLL).await;
         }
+    }
+
+    /// Letters leave for it at once, so a slip of the hand would strand some. One that was deleted since may stay.
+    async fn check_dead_letter_stream(&self, name: &Name, settings: &SubscriptionSpec) -> Result<(), Problem> {
+        let (Some(stream), catalog) = (&settings.dead_letter_stream, self.node().catalog()) else { return Ok(()) };
+        if catalog.get::<StreamRecord>(&path(&self.project, stream)).await?.is_some() {
+            return Ok(());
+        }
+        let stored = catalog.get::<SubscriptionRecord>(&path(&self.project, name)).await?;
+        if stored.is_some_and(|it| it.added.dead_letter_stream.as_ref() == Some(stream)) {
+            return Ok(());
+        }
+        Err(FieldError::new("dead_letter_stream", format!("there is no stream `{stream}`; create it first")).into())
     }
 
     pub async fn subscription(&self, name: &Name) -> Result<SubscriptionDetails, Problem> {

@@ -57,11 +57,7 @@ async fn show(at: &InProject, screen: Screen, onward: Link) -> Reply {
     Ok(at.show(screen.and(body)))
 }
 
-fn for_aws(at: &InProject, AwsCredentials { access_key_id, secret_access_key, .. }: &AwsCredentials) -> Markup {
-    let exports = format!(
-        "export AWS_ENDPOINT_URL_SQS={} AWS_DEFAULT_REGION=us-east-1 AWS_REGION=us-east-1\n\
-         export AWS_ACCESS_KEY_ID={access_key_id} AWS_SECRET_ACCESS_KEY={secret_access_key}",
-        at.origin
-    );
-    html! { p { "For an AWS SDK, as if it were SQS:" } (copyable("the AWS variables", &exports)) }
+fn for_aws(at: &InProject, credentials: &AwsCredentials) -> Markup {
+    let exports = credentials.variables(&at.origin).map(|(name, value)| format!(" {name}={value}")).concat();
+    html! { p { "For an AWS SDK, as if it were SQS:" } (copyable("the AWS variables", &format!("export{exports}"))) }
 }

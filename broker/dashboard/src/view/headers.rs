@@ -1,19 +1,10 @@
 //! A message's headers. Some of those that the SQS endpoint writes only say how to read the rest.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use keylane_model::{limits, wire::Headers, words};
+use keylane_model::{limits, sqs::headers::TYPE_OF, wire::Headers, words};
 use maud::{Markup, html};
 
 use super::{exact::spell_header, text::users};
-
-const BODY: &str = "sqs:body";
-/// Before an attribute's name, for its type.
-const TYPE_OF: &str = "sqs:type:";
-
-/// Whether the payload is a string that holds the body of an SQS message.
-pub fn mark_text(headers: &Headers) -> bool {
-    headers.get(BODY).is_some_and(|kind| kind == "text")
-}
 
 /// An attribute has its type beside it.
 pub fn list(headers: &Headers) -> Markup {

@@ -11,7 +11,7 @@ use keylane_model::{
 };
 use maud::{Markup, html};
 
-use super::{headers, text};
+use super::text;
 
 /// A payload, with what says how to read it.
 #[derive(Clone, Copy)]
@@ -60,7 +60,7 @@ pub fn preview<'a>(content: impl Into<Content<'a>>) -> Markup {
 
 /// The text that was sent through SQS is shown as that, and not as the JSON string that holds it.
 pub fn original(trace: &TraceDetails) -> Markup {
-    let is_text = trace.encoding.is_none() && headers::mark_text(&trace.headers);
+    let is_text = trace.encoding.is_none() && keylane_model::sqs::headers::is_text(&trace.headers);
     match is_text.then(|| serde_json::from_str::<String>(trace.payload.as_json())) {
         Some(Ok(body)) => html! { div.quiet { "Text · " (words::bytes(body.len() as u64)) } (text::body(&body)) },
         _ => whole(trace),

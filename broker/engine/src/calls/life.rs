@@ -13,6 +13,8 @@ use crate::{
 };
 
 pub(super) struct Life {
+    /// With the time for which it was scheduled, which an id that is spelled as a UUID lacks.
+    pub id: MessageId,
     pub key: Key,
     /// As it was published.
     pub content: Content,
@@ -54,6 +56,7 @@ impl Life {
             {
                 let (key, content, published_at) = (waiting.key, waiting.content, waiting.published_at);
                 return Ok(Self {
+                    id,
                     key,
                     content,
                     state: MessageState::Scheduled,
@@ -66,7 +69,7 @@ impl Life {
                 if let Some(Letter { key, content, logged, .. }) = owner.data().letters(subscription).of(origin).await?
                 {
                     let (state, published_at) = (MessageState::Published, logged.at);
-                    return Ok(Self { key, content, state, published_at, logged: Some(logged), copies: vec![] });
+                    return Ok(Self { id, key, content, state, published_at, logged: Some(logged), copies: vec![] });
                 }
             }
         }
@@ -86,17 +89,18 @@ impl Life {
         let mut seqs: Vec<_> = first.into_iter().chain(later).collect();
         seqs.dedup();
         let (mut records, mut cancelled) = (Vec::new(), false);
+        let is_it = |found: Origin| found.position == origin.position && (origin.due.is_none() || found == origin);
         owner
             .data()
             .journal
             .visit(&seqs, |entry| {
                 for (position, fact) in entry.positioned_facts() {
                     match fact {
-                        Fact::Message(record) if record.origin(position) == origin => {
+                        Fact::Message(record) if is_it(record.origin(position)) => {
                             records.push(Stored { position, at: entry.at, record: record.clone() });
                         }
-                        Fact::Cancelled { origin: of, .. } => cancelled |= *of == origin,
-                        Fact::Disarmed { timers, .. } => cancelled |= timers.iter().any(|(_, it)| it.origin == origin),
+                        Fact::Cancelled { origin: of, .. } => cancelled |= is_it(*of),
+                        Fact::Disarmed { timers, .. } => cancelled |= timers.iter().any(|(_, it)| is_it(it.origin)),
                         _ => {}
                     }
                 }
@@ -116,6 +120,7 @@ impl Life {
             _ => None,
         };
         Ok(Some(Self {
+            id: last.record.origin(last.position).id(owner.id()),
             key,
             content,
             state,

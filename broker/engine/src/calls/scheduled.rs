@@ -79,7 +79,7 @@ impl Call for Cancel {
     type Reply = ();
 
     async fn run(&self, owner: &Owner, _: &Subject) -> Answer<()> {
-        let id = self.0;
+        let id = if self.0.due.is_some() { self.0 } else { Life::find(owner, self.0).await?.id };
         if id.stream == owner.id() && id.due.is_some() {
             let _alone = owner.data().unscheduling.lock().await;
             // This also waits out a firing or a cancel whose caller left while it was being committed.

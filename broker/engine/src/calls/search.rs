@@ -103,7 +103,7 @@ impl Find {
             Err(Refusal::Problem(problem)) if problem.code == Code::NotFound => return Ok(None),
             life => life?,
         };
-        let mut found = Found::new(stream.name.clone(), id, life.key, Matched::Id, life.published_at);
+        let mut found = Found::new(stream.name.clone(), life.id, life.key, Matched::Id, life.published_at);
         found.offset = life.logged.map(|logged| logged.offset);
         Ok(Some(((life.published_at, id), found)).filter(|(place, _)| self.is_wanted(*place)))
     }

@@ -87,7 +87,7 @@ impl Call for Trace {
         }
         let Parts { payload, headers, encoding, content_type } = Parts::of(&life.content)?;
         let plain = wire::Trace {
-            id: self.id,
+            id: life.id,
             stream: subject.stream.name.clone(),
             state: life.state,
             offset: life.logged.map(|logged| logged.offset),
@@ -95,7 +95,7 @@ impl Call for Trace {
             payload,
             headers,
             published_at: life.published_at,
-            deliver_at: self.id.due,
+            deliver_at: life.id.due,
             deliveries: Vec::new(),
         };
         let mut trace = TraceDetails::new(plain, deliveries);
@@ -103,7 +103,7 @@ impl Call for Trace {
         trace.follow_ups = follow_ups.concat();
         // Readers are not told of the owner's subscriptions.
         if is_own {
-            trace.caused_by = cause_of(owner, Origin { position: self.id.position, due: self.id.due }).await?;
+            trace.caused_by = cause_of(owner, Origin { position: life.id.position, due: life.id.due }).await?;
         }
         Ok(trace)
     }

@@ -26,6 +26,27 @@ pub struct AwsCredentials {
     pub secret_access_key: String,
 }
 
+impl AwsCredentials {
+    pub const ID_VARIABLE: &str = "AWS_ACCESS_KEY_ID";
+
+    pub fn new(access_key_id: String, secret_access_key: String) -> Self {
+        Self { access_key_id, secret_access_key }
+    }
+
+    /// The environment in which an AWS SDK calls the broker at this URL.
+    pub fn variables<'a>(&'a self, url: &'a str) -> [(&'static str, &'a str); 5] {
+        // Brokers take any region, but an SDK does not start without one.
+        const REGION: &str = "us-east-1";
+        [
+            ("AWS_ENDPOINT_URL_SQS", url),
+            ("AWS_DEFAULT_REGION", REGION),
+            ("AWS_REGION", REGION),
+            (Self::ID_VARIABLE, &self.access_key_id),
+            ("AWS_SECRET_ACCESS_KEY", &self.secret_access_key),
+        ]
+    }
+}
+
 impl FromStr for SqsKeys {
     type Err = String;
 

@@ -1,5 +1,6 @@
-//! What the SQS endpoint shares with the operator, the CLI and the dashboard: its keys, names and settings.
+//! What the SQS endpoint shares with the operator, the CLI and the dashboard: its keys, names, headers and settings.
 
+pub mod headers;
 mod keys;
 mod queue_name;
 mod settings;

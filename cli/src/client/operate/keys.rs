@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use keylane_client::Client;
 use keylane_model::{
     ApiKeyId, Label, Pattern, Time, quoted,
+    sqs::AwsCredentials,
     wire::{ApiKey, ApiKeySpec, CreateApiKey, IssuedApiKey},
 };
 use serde_json::json;
@@ -13,9 +14,6 @@ use crate::client::{
     console::{Consent, Console, documents, or_dash, relative},
     terminal, typed,
 };
-
-/// SDKs insist on one, and the broker takes them all.
-const ANY_REGION: &str = "us-east-1";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,14 +72,8 @@ pub async fn all(client: &Client) -> Result<(Vec<ApiKey>, Vec<String>)> {
 
 /// The line that points AWS's SDKs at this broker, if the key came with credentials for them.
 pub fn aws_exports(key: &IssuedApiKey, client: &Client) -> Option<String> {
-    let (id, secret) = key.aws_access_key_id.as_deref().zip(key.aws_secret_access_key.as_deref())?;
-    Some(exports(&[
-        ("AWS_ENDPOINT_URL_SQS", client.url()),
-        ("AWS_DEFAULT_REGION", ANY_REGION),
-        ("AWS_REGION", ANY_REGION),
-        ("AWS_ACCESS_KEY_ID", id),
-        ("AWS_SECRET_ACCESS_KEY", secret),
-    ]))
+    let credentials = AwsCredentials::new(key.aws_access_key_id.clone()?, key.aws_secret_access_key.clone()?);
+    Some(exports(&credentials.variables(client.url())))
 }
 
 fn exports(variables: &[(&str, &str)]) -> String {

@@ -11,10 +11,6 @@ use crate::{
     tenant::Pass,
 };
 
-pub const ID_VARIABLE: &str = "AWS_ACCESS_KEY_ID";
-/// Brokers take any region, but an SDK does not start without one.
-const REGION: &str = "us-east-1";
-
 /// The master keys of its credentials as text, or `None` if it asks for no credentials.
 pub async fn master_keys(pass: &Pass<'_, Access>) -> Result<Option<String>, Stop> {
     if pass.spec.sqs != Some(true) {
@@ -28,11 +24,5 @@ pub async fn master_keys(pass: &Pass<'_, Access>) -> Result<Option<String>, Stop
 /// As a Secret's data.
 pub fn variables(master: &SqsKeys, key: &ApiKeySecret, url: &str) -> Value {
     let credentials = master.credentials(key.id(), &key.hash());
-    json!({
-        ID_VARIABLE: ByteString(credentials.access_key_id.into()),
-        "AWS_SECRET_ACCESS_KEY": ByteString(credentials.secret_access_key.into()),
-        "AWS_REGION": ByteString(REGION.into()),
-        "AWS_DEFAULT_REGION": ByteString(REGION.into()),
-        "AWS_ENDPOINT_URL_SQS": ByteString(url.into()),
-    })
+    Value::from_iter(credentials.variables(url).map(|(name, value)| (name, json!(ByteString(value.into())))))
 }

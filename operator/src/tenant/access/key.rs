@@ -2,7 +2,11 @@
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use keylane_crds::{Access, BrokerDetails, IssuedKey};
-use keylane_model::{ApiKeySecret, Duration, Problem, Time, sqs::SqsKeys, wire::Resource};
+use keylane_model::{
+    ApiKeySecret, Duration, Problem, Time,
+    sqs::{AwsCredentials, SqsKeys},
+    wire::Resource,
+};
 use keylane_store::catalog::{ApiKeyRecord, Author, Catalog, Effect};
 use kube::{ResourceExt, runtime::events::EventType};
 use serde_json::json;
@@ -102,13 +106,14 @@ async fn keep_secret(
         if let Some(master) = &master {
             overlay(&mut data, &aws::variables(master, &key, url));
             let keeps_its_key = |live: &&Secret| sealed_key(live).is_some();
-            former_access_key = live.filter(keeps_its_key).and_then(|live| secret_text(live, aws::ID_VARIABLE));
+            former_access_key =
+                live.filter(keeps_its_key).and_then(|live| secret_text(live, AwsCredentials::ID_VARIABLE));
         }
         Some(json!({"metadata": {"annotations": {ISSUED_ANNOTATION: seal(&key)}}, "data": data}))
     };
     let secret = Children { cx: pass.cx, owner: pass.object }.keep(name, describe).await?;
     if former_access_key.is_some()
-        && former_access_key != secret.as_ref().and_then(|it| secret_text(it, aws::ID_VARIABLE))
+        && former_access_key != secret.as_ref().and_then(|it| secret_text(it, AwsCredentials::ID_VARIABLE))
     {
         let note = "Its AWS credentials now come from the Broker's first SQS key. Restart its pods before the \
                     former key is removed.";
