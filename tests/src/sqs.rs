@@ -46,8 +46,10 @@ impl Sqs {
         let identity = Credentials::new(&self.access_key_id, &self.secret, None, None, "tests").into();
         let scope = SigningParams::builder().identity(&identity).region(self.region).name("sqs");
         let params = scope.time(at).settings(SigningSettings::default()).build().expect("a whole scope").into();
-        let mut headers =
-            vec![("content-type", "application/x-amz-json-1.0".into()), ("x-amz-target", format!("AmazonSQS.{action}"))];
+        let mut headers = vec![
+            ("content-type", "application/x-amz-json-1.0".into()),
+            ("x-amz-target", format!("AmazonSQS.{action}")),
+        ];
         let given = headers.iter().map(|(name, value): &(_, String)| (*name, value.as_str()));
         let request = SignableRequest::new("POST", self.client.url(), given, SignableBody::Bytes(body));
         let signed = sign(request.expect("a URL"), &params).expect("a signature").into_parts().0;
