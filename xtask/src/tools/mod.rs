@@ -1,7 +1,8 @@
-//! Installs pinned programs from conda-forge into the user's cache.
+//! Installs pinned programs, most of them from conda-forge, into the user's cache.
 
 mod download;
 mod package;
+pub mod peers;
 
 use std::{
     env,
@@ -130,6 +131,9 @@ mod tests {
     fn the_committed_lists_parse() {
         for toolset in [MONGODB, KUBERNETES, OLDEST_KUBERNETES, RABBITMQ, GO, RUNTIMES] {
             assert!(!Package::parse_list(toolset.list).unwrap().is_empty());
+        }
+        for pin in [peers::NATS, peers::PGMQ] {
+            assert_eq!(Package::parse_list(pin).unwrap().len(), 1);
         }
     }
 }

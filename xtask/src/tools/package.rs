@@ -1,4 +1,4 @@
-//! A pinned conda package: its line in a list, and its two archive formats.
+//! A pinned package: its line in a list, and conda's two archive formats.
 
 use std::{io::Read, path::Path};
 
