@@ -3,6 +3,7 @@
 //! A missed target is reported. A fault, such as a lost or misplaced message, is a panic and fails the run.
 
 mod abort;
+mod link;
 mod load;
 mod measure;
 mod peers;
@@ -39,7 +40,7 @@ struct Args {
     /// Draw `throughput` and `latency`, as far as they ran, as SVG
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
-    /// Let another build of keylane take turns in `throughput` and `latency`, to see what a change costs
+    /// Let another build of keylane take turns in `throughput`, `latency`, `single-messages`, `keys` and `redrive`
     #[arg(long, value_name = "PROGRAM")]
     baseline: Option<PathBuf>,
 }

@@ -56,7 +56,7 @@ impl Figure {
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let decimals = if self.value.abs() >= 1000.0 || self.value.fract() == 0.0 { 0 } else { 2 };
-        write!(f, "{:<10}{:<44}{:>12.decimals$}", self.system, self.metric, self.value)?;
+        write!(f, "{:<12}{:<48}{:>12.decimals$}", self.system, self.metric, self.value)?;
         let verdict = if self.meets_target() == Some(true) { "met" } else { "MISSED" };
         self.target.map_or(Ok(()), |target| write!(f, "   {target:<16}{verdict}"))
     }

@@ -1,11 +1,12 @@
 //! What a scenario runs on, and at what size.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
-use keylane_tests::{Deployment, Mongod, Project, Store, Stream, Subscription};
+use keylane_tests::{ADMIN_TOKEN, Deployment, Mongod, Node, Project, Store, Stream, Subscription};
 use serde_json::{Value, json};
 
 use crate::{
+    link::Link,
     load::{self, Crew, Endpoint, Outcome, Traffic},
     measure::MIB,
     processor::Meter,
@@ -59,11 +60,30 @@ impl Rig {
         Self::on(vec![Mongod::replica_set()], |store| Deployment::of_program(program, store))
     }
 
+    /// Reaches its MongoDB only through a link that adds this much to each round trip.
+    pub fn behind_a_link(added: Duration) -> (Self, Link) {
+        let mongod = Mongod::replica_set();
+        let address = mongod.uri().trim_start_matches("mongodb://").trim_end_matches('/').parse();
+        let link = Link::to(address.expect("a URI with one address"), added);
+        (Self::of(vec![mongod], Deployment::on(Store::mongodb(&link.uri()), &[])), link)
+    }
+
     fn on(members: Vec<Mongod>, deploy: impl FnOnce(Store) -> Deployment) -> Self {
         let deployment = deploy(Store::mongodb(&members[0].uri()));
+        Self::of(members, deployment)
+    }
+
+    fn of(members: Vec<Mongod>, deployment: Deployment) -> Self {
         let project = deployment.project();
         let endpoint = Endpoint { address: deployment.broker.address().into(), api_key: project.api_key.clone() };
         Self { project, endpoint, deployment, members }
+    }
+
+    /// One more on the same MongoDB, with these environment variables.
+    pub fn another_broker(&self, settings: &[(&str, &str)]) -> Node {
+        let mut command = self.deployment.store.broker_command();
+        command.env("KEYLANE_ADMIN_TOKEN", ADMIN_TOKEN).envs(settings.iter().copied());
+        Node::ready(command)
     }
 
     /// A new stream with these settings, and a subscription of the same name.
@@ -99,6 +119,16 @@ pub struct Queue {
 }
 
 impl Queue {
+    /// The same queue, with every call sent to this broker.
+    pub fn through(&self, broker: &Node) -> Self {
+        let client = broker.client().with_token(&self.endpoint.api_key);
+        Self {
+            endpoint: Endpoint { address: broker.address().into(), ..self.endpoint.clone() },
+            stream: self.stream.through(client.clone()),
+            subscription: self.subscription.through(client),
+        }
+    }
+
     pub fn fill(&self, traffic: &Traffic) {
         load::fill(&self.endpoint, &self.stream, traffic);
     }

@@ -1,10 +1,11 @@
 //! Comparisons. The entrants take turns, so that a slow spell of the machine falls on all of them: a short round
-//! that is not counted, then three or more that are. A figure is the median of those.
+//! that is not counted, then three or more that are. A figure is the median of those. An entrant's place in
+//! the order sways its figures, so each round starts further on in that order.
 //!
 //! A turn ends when the entrant's processes have gone quiet. Work that they put off is then in their processor time,
 //! and not in the next entrant's way.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 
 use crate::{
     load::{self, Crew, Outcome, Traffic},
@@ -44,11 +45,11 @@ impl<'a> Entrant<'a> {
     }
 
     fn take_turn(&mut self, round: u64) -> (Outcome, Vec<(&'static str, f64)>) {
-        let turn = Turn { round, meter: &self.meter, before: RefCell::new(self.meter.read()) };
+        let turn = Turn { round, meter: &self.meter, before: RefCell::new(self.meter.read()), used: OnceCell::new() };
         let name = format!("round {round}: {} {}", self.system, self.variant);
         let outcome = step(name.trim_end(), || (self.play)(&turn));
         self.meter.wait_until_quiet();
-        (outcome, self.meter.since(&turn.before.borrow()))
+        (outcome, turn.used.into_inner().unwrap_or_else(|| self.meter.since(&turn.before.borrow())))
     }
 }
 
@@ -57,6 +58,7 @@ pub struct Turn<'a> {
     pub round: u64,
     meter: &'a Meter,
     before: RefCell<Vec<f64>>,
+    used: OnceCell<Vec<(&'static str, f64)>>,
 }
 
 impl Turn<'_> {
@@ -74,23 +76,42 @@ impl Turn<'_> {
         self.meter.wait_until_quiet();
         self.before.replace(self.meter.read());
     }
+
+    /// What the turn does from here on is checking, and its processor time does not count.
+    pub fn end(&self) {
+        self.meter.wait_until_quiet();
+        self.used.get_or_init(|| self.meter.since(&self.before.borrow()));
+    }
 }
 
 pub fn compare<const N: usize>(scale: Scale, entrants: [Entrant; N]) -> [Results; N] {
     compare_all(scale, entrants.into()).try_into().unwrap_or_else(|_| unreachable!("each entrant has results"))
 }
 
-pub fn compare_all(scale: Scale, mut entrants: Vec<Entrant>) -> Vec<Results> {
+pub fn compare_all(scale: Scale, entrants: Vec<Entrant>) -> Vec<Results> {
+    // Steps so long that even a few rounds take each entrant from one end of the order to the other.
+    let rotation = (entrants.len() / scale.rounds as usize).max(1);
+    play_rounds(scale, entrants, rotation)
+}
+
+/// For an entrant that works on what the one before it has left.
+pub fn compare_in_order(scale: Scale, entrants: Vec<Entrant>) -> Vec<Results> {
+    play_rounds(scale, entrants, 0)
+}
+
+fn play_rounds(scale: Scale, mut entrants: Vec<Entrant>, rotation: usize) -> Vec<Results> {
     let blank = |&Entrant { system, variant, .. }| Results { system, variant, rounds: Vec::new(), used: Vec::new() };
     let mut all: Vec<_> = entrants.iter().map(blank).collect();
+    let mut order: Vec<_> = entrants.iter_mut().zip(&mut all).collect();
     for round in 0..=scale.rounds {
-        for (entrant, results) in entrants.iter_mut().zip(&mut all) {
+        for (entrant, results) in &mut order {
             let (outcome, used) = entrant.take_turn(round);
             if round > 0 {
                 results.rounds.push(outcome);
                 results.used.push(used);
             }
         }
+        order.rotate_left(rotation);
     }
     all
 }
@@ -115,6 +136,12 @@ impl Results {
 
     pub fn rate(&self) -> f64 {
         median(&self.rates())
+    }
+
+    /// How many times this entrant's rate Keylane's own is. It is named after this entrant.
+    pub fn ratio_of(&self, own: &Self) -> Figure {
+        let name = if self.variant.is_empty() { self.system } else { self.variant };
+        Figure::new(format!("{name}_ratio"), own.rate() / self.rate())
     }
 
     /// The median rate comes first.

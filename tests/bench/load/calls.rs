@@ -12,6 +12,8 @@ use serde_json::Value;
 use crate::abort;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(10);
+const DEADLINE: Duration = Duration::from_secs(600);
 
 #[track_caller]
 pub fn get(client: &Client, path: &str) -> Value {
@@ -27,6 +29,21 @@ pub fn post(client: &Client, path: &str, body: impl Into<Bytes>, status: u16) ->
 #[track_caller]
 pub fn stats(subscription: &Subscription) -> Value {
     get(&subscription.client, &subscription.path("/stats"))
+}
+
+/// A list answers only once all that it could show is in its collection.
+pub fn wait_until_stored(client: &Client, list: &str) {
+    assert!(get(client, list)["items"][0].is_object(), "{list} is empty");
+}
+
+/// For the end of long work that is being timed. It asks often enough to time it, and too seldom to slow it.
+#[track_caller]
+pub fn wait_until(condition: &str, holds: impl Fn() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < DEADLINE, "waited in vain until {condition}");
+        abort::sleep_until(Instant::now() + POLL);
+    }
 }
 
 #[track_caller]

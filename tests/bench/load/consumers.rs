@@ -58,6 +58,13 @@ pub struct Delivery<'a> {
     pub(super) receipt: &'a str,
 }
 
+impl<'a> Delivery<'a> {
+    /// As much of one as a [`super::Ledger`] checks.
+    pub fn of_a_peer(key: &'a str, payload: &'a str, attempt: u32) -> Self {
+        Self { offset: 0, key, payload, attempt, fence: 0, state: None, receipt: "" }
+    }
+}
+
 /// The reply to a receive, an ack or a nack.
 #[derive(Deserialize)]
 struct Answer<'a> {

@@ -25,6 +25,13 @@ impl Outcome {
         Self { cycles, took, latencies_ms: Vec::new() }
     }
 
+    /// Times `work`, which does this many cycles.
+    pub fn of(cycles: u64, work: impl FnOnce()) -> Self {
+        let started = Instant::now();
+        work();
+        Self::new(cycles, started.elapsed())
+    }
+
     pub fn per_second(&self) -> f64 {
         self.cycles as f64 / self.took.as_secs_f64()
     }

@@ -25,10 +25,9 @@ pub async fn publish(
 ) {
     let (single, batch) = (stream.path("/messages"), stream.path("/messages/batch"));
     let run_one = async |(publisher, mut connection): (u64, Connection)| {
-        let (mut all, mut body) = (traffic.numbers_of(publisher), String::new());
-        for call in (publisher..).step_by(traffic.publishers as usize) {
-            let numbers: Vec<_> = all.by_ref().take(traffic.batch_messages as usize).collect();
-            if numbers.is_empty() || !admit(call * traffic.batch_messages, numbers.len() as u64).await {
+        let mut body = String::new();
+        for (position, numbers) in traffic.batches_of(publisher) {
+            if !admit(position, numbers.len() as u64).await {
                 break;
             }
             body.clear();

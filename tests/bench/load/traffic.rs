@@ -2,6 +2,7 @@
 
 use std::{
     fmt::Write,
+    iter,
     sync::{Arc, LazyLock},
 };
 
@@ -42,6 +43,8 @@ pub struct Traffic {
     pub payload_bytes: usize,
     pub idempotency_keys: bool,
     pub deliver_at: Option<Time>,
+    /// Names each scheduled message, so that it replaces the last one of its key.
+    pub timer: Option<&'static str>,
     /// Each delivery's state must be the payload that its key had a lap earlier.
     pub has_state: bool,
     /// Holds a cycle to this rate.
@@ -70,6 +73,7 @@ impl Traffic {
             payload_bytes: Self::PAYLOAD_BYTES,
             idempotency_keys: false,
             deliver_at: None,
+            timer: None,
             has_state: false,
             per_second: None,
         }
@@ -96,6 +100,14 @@ impl Traffic {
         let is_shared = !self.keys.is_multiple_of(self.publishers) || self.key_indexes.is_some() && self.publishers > 1;
         assert!(!is_shared, "a key would have two publishers");
         (publisher..self.count).step_by(self.publishers as usize)
+    }
+
+    /// The numbers in each of a publisher's calls, after how many messages of all publishers come before that call.
+    pub fn batches_of(&self, publisher: u64) -> impl Iterator<Item = (u64, Vec<u64>)> + use<> {
+        let (mut all, size) = (self.numbers_of(publisher), self.batch_messages);
+        let batches = iter::repeat_with(move || Vec::from_iter(all.by_ref().take(size as usize)));
+        let positions = (publisher * size..).step_by((self.publishers * size) as usize);
+        positions.zip(batches.take_while(|numbers| !numbers.is_empty()))
     }
 
     pub fn key_index(&self, number: u64) -> u64 {
@@ -141,6 +153,9 @@ impl Traffic {
         }
         if let Some(time) = self.deliver_at {
             _ = write!(json, r#","deliver_at":"{time}""#);
+        }
+        if let Some(name) = self.timer {
+            _ = write!(json, r#","timer":"{name}""#);
         }
         json.push('}');
     }

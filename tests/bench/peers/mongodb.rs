@@ -48,6 +48,20 @@ impl BareMongoDb {
         sum(found.unwrap_or_else(|| panic!("serverStatus has no {path:?}")))
     }
 
+    /// How long each of these pings took, one after another.
+    pub fn pings_ms(&self, count: usize) -> Vec<f64> {
+        let database = self.0.clone();
+        finish(async move {
+            let mut trips = Vec::new();
+            for _ in 0..count {
+                let started = Instant::now();
+                database.run_command(doc! {"ping": 1}).await?;
+                trips.push(started.elapsed().as_secs_f64() * 1000.0);
+            }
+            Ok(trips)
+        })
+    }
+
     /// Keylane's journal entries, in order, from after the one with this `_id`.
     pub fn journal_after(&self, id: Option<Bson>) -> Vec<RawDocumentBuf> {
         let (journal, filter) = (self.0.collection("journal"), id.map(|id| doc! {"_id": {"$gt": id}}));

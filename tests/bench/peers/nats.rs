@@ -1,9 +1,10 @@
 //! NATS JetStream: file storage, pipelined publishes that are each confirmed, and a durable pull consumer with
 //! explicit acks. Each publisher and consumer has a connection of its own.
 //!
-//! As by default, the server confirms a message before it is on disk.
+//! As by default, the server confirms a message before it is on disk. With `sync_interval: always`, which needs NATS
+//! 2.10, it confirms one after that, as Keylane does.
 
-use std::{collections::VecDeque, net::TcpStream, process::Command, time::Duration};
+use std::{collections::VecDeque, fs, net::TcpStream, process::Command, time::Duration};
 
 use async_nats::jetstream::{
     self, Context,
@@ -17,7 +18,10 @@ use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
 use super::{Peer, free_ports, tally::Tally};
-use crate::load::{self, Flow, Outcome};
+use crate::{
+    load::{self, Flow, Outcome},
+    processor::Meter,
+};
 
 const PROGRAM_VARIABLE: &str = "KEYLANE_TEST_NATS";
 /// The stream, its subject and its consumer.
@@ -29,22 +33,34 @@ pub struct Nats {
     server: Process,
     _data: TempDir,
     address: String,
+    system: &'static str,
 }
 
 impl Nats {
     pub fn start() -> Self {
+        Self::configured(Self::SYSTEM, "")
+    }
+
+    pub fn with_fsync() -> Self {
+        Self::configured("nats_fsync", "sync_interval: always")
+    }
+
+    fn configured(system: &'static str, settings: &str) -> Self {
         let (data, [port]) = (TempDir::with_prefix("keylane-nats-").expect("a data directory"), free_ports());
         let mut command = Command::new(setting(PROGRAM_VARIABLE));
-        command.args(["--jetstream", "--addr", "127.0.0.1", "--port", &port.to_string(), "--store_dir"]);
-        let (mut server, address) = (Process::spawn(command.arg(data.path())), format!("127.0.0.1:{port}"));
+        let config = data.path().join("nats.conf");
+        let jetstream = format!("jetstream {{\nstore_dir: {:?}\n{settings}\n}}\n", data.path());
+        fs::write(&config, jetstream).expect("a configuration file");
+        command.args(["--addr", "127.0.0.1", "--port", &port.to_string(), "--config"]);
+        let (mut server, address) = (Process::spawn(command.arg(config)), format!("127.0.0.1:{port}"));
         eventually("NATS listens", || {
             assert_eq!(server.exit_status(), None, "NATS stopped:\n{}", server.stderr());
             TcpStream::connect(&address).is_ok()
         });
-        let nats = Self { server, _data: data, address };
+        let nats = Self { server, _data: data, address, system };
         load::run(async {
             let context = nats.connect().await;
-            println!("  NATS {}", context.client().server_info().version);
+            println!("  NATS {} as {system}", context.client().server_info().version);
             let config = stream::Config { name: NAME.into(), storage: StorageType::File, ..Default::default() };
             context.create_stream(config).await.expect("a stream");
         });
@@ -60,8 +76,12 @@ impl Nats {
 impl Peer for Nats {
     const SYSTEM: &str = "nats";
 
-    fn process(&self) -> u32 {
-        self.server.id()
+    fn system(&self) -> &'static str {
+        self.system
+    }
+
+    fn meter(&self) -> Meter {
+        Meter::new().with("broker", [self.server.id()])
     }
 
     async fn cycle(&self, flow: &Flow<'_>, consumers: u64, prefetch: u64) -> Outcome {

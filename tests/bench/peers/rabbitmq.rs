@@ -22,7 +22,10 @@ use tokio::{
 };
 
 use super::{Peer, free_ports, tally::Tally};
-use crate::load::{self, Flow, Outcome};
+use crate::{
+    load::{self, Flow, Outcome},
+    processor::Meter,
+};
 
 /// Names the directory that conda-forge's `rabbitmq-server` and its Erlang are unpacked in.
 const PREFIX_VARIABLE: &str = "KEYLANE_TEST_RABBITMQ";
@@ -94,8 +97,8 @@ impl RabbitMq {
 impl Peer for RabbitMq {
     const SYSTEM: &str = "rabbitmq";
 
-    fn process(&self) -> u32 {
-        self.server.id()
+    fn meter(&self) -> Meter {
+        Meter::new().with("broker", [self.server.id()])
     }
 
     async fn cycle(&self, flow: &Flow<'_>, consumers: u64, prefetch: u64) -> Outcome {

@@ -24,7 +24,7 @@ const MESSAGES: u64 = 100_000;
 /// Few enough that the consumers hold them all, so the other key waits for the broker and not for a consumer.
 const KEYS: u64 = 1_000;
 /// The instant is chosen so that scheduling at this rate would end just before it.
-const SLOWEST_PER_SECOND: u64 = 8_000;
+pub const SLOWEST_PER_SECOND: u64 = 8_000;
 const DEADLINE: Duration = Duration::from_secs(180);
 
 pub fn run(scale: Scale) -> Vec<Figure> {

@@ -23,6 +23,7 @@ const IN_FLIGHT: u64 = 20;
 const CONSUMERS: u64 = 16;
 const P50_RATIO: Target = Target::AtMost(1.0);
 const P99_RATIO: Target = Target::AtMost(1.5);
+const BARE_RATIO: Target = Target::AtMost(1.3);
 
 const STUCK_MESSAGES: u64 = 1_000_000;
 /// One key has one message in flight, so this leaves time for a publish and an ack.
@@ -54,7 +55,8 @@ pub fn beside_peers(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
     let ratios = [
         Figure::new("rabbitmq_p50_ratio", keylane.latency_ms(50) / rabbitmq.latency_ms(50)).against(P50_RATIO),
         Figure::new("rabbitmq_p99_ratio", keylane.latency_ms(99) / rabbitmq.latency_ms(99)).against(P99_RATIO),
-        Figure::new("bare_inserts_p50_ratio", keylane.latency_ms(50) / bare.latency_ms(50)),
+        Figure::new("bare_inserts_p50_ratio", keylane.latency_ms(50) / bare.latency_ms(50)).against(BARE_RATIO),
+        Figure::new("bare_inserts_p99_ratio", keylane.latency_ms(99) / bare.latency_ms(99)).against(BARE_RATIO),
     ];
     results.iter().flat_map(Results::latency_figures).chain(ratios).collect()
 }

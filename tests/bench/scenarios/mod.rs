@@ -8,11 +8,14 @@ mod dashboard;
 mod deep_backlog;
 mod due_at_once;
 mod erasure;
+mod far_database;
 mod flow_control;
+mod forwarded;
 mod idle;
 mod latency;
 mod long_log;
 mod one_key;
+mod redrive;
 mod retention;
 mod shapes;
 mod single_messages;
@@ -23,6 +26,7 @@ mod sustained;
 mod tenants;
 mod three_members;
 mod throughput;
+mod timers;
 mod waiting;
 
 use std::path::Path;
@@ -33,12 +37,16 @@ use crate::{report::Figure, rig::Scale};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Scenario {
-    /// Publish, lease, ack cycles a second, without and with idempotency keys, beside RabbitMQ and NATS
+    /// Publish, lease, ack cycles a second, without and with idempotency keys, beside RabbitMQ, NATS and PGMQ
     Throughput,
     /// Throughput on three members, beside the same journal writes with no broker
     ThreeMembers,
-    /// One message a call from 256 publishers to 256 consumers, beside a MongoDB queue that writes each step
+    /// One message a call from 256 publishers to 256 consumers, beside RabbitMQ, NATS and a plain MongoDB queue
     SingleMessages,
+    /// Batched and single calls that another broker forwards, beside the same at the stream's owner
+    Forwarded,
+    /// Throughput with 2 ms added to each round trip to MongoDB
+    FarDatabase,
     /// From a publish to a waiting consumer at 500 a second, beside RabbitMQ and NATS
     Latency,
     /// One key and one consumer, beside bare sequential inserts
@@ -53,7 +61,7 @@ pub enum Scenario {
     LargePayloads,
     /// Memory and the time to restart with 10,000,000 waiting over 1,000,000 keys
     DeepBacklog,
-    /// Draining a Zipf-skewed backlog from the cache and from MongoDB
+    /// Draining a Zipf-skewed backlog from the cache, and from MongoDB at 40 times the cache
     SkewedBacklog,
     /// Processor time and database work of 1,000 idle streams
     Idle,
@@ -85,6 +93,10 @@ pub enum Scenario {
     Idempotency,
     /// 100,000 messages due at one instant, beside other traffic
     DueAtOnce,
+    /// Storing scheduled messages, firing them and re-arming named timers, beside plain publishes
+    Timers,
+    /// Redriving 1,000,000 dead letters
+    Redrive,
     /// A seek and a redrive of 1,000,000 messages, each with kill -9 halfway
     CrashHalfway,
     /// A trace, a seek and each list on a log of 10,000,000 messages
@@ -118,11 +130,13 @@ impl Scenario {
         match self {
             Self::Throughput => throughput::run(scale, baseline),
             Self::ThreeMembers => three_members::run(scale),
-            Self::SingleMessages => single_messages::run(scale),
+            Self::SingleMessages => single_messages::run(scale, baseline),
+            Self::Forwarded => forwarded::run(scale),
+            Self::FarDatabase => far_database::run(scale),
             Self::Latency => latency::beside_peers(scale, baseline),
             Self::OneKey => one_key::beside_bare_inserts(scale),
             Self::StuckKey => latency::beside_a_stuck_key(scale),
-            Self::Keys => shapes::keys(scale),
+            Self::Keys => shapes::keys(scale, baseline),
             Self::Subscriptions => shapes::subscriptions(scale),
             Self::LargePayloads => shapes::large_payloads(scale),
             Self::DeepBacklog => deep_backlog::run(scale),
@@ -142,6 +156,8 @@ impl Scenario {
             Self::DeadLetters => at_rest::dead_letters(scale),
             Self::Idempotency => at_rest::idempotency_keys(scale),
             Self::DueAtOnce => due_at_once::run(scale),
+            Self::Timers => timers::run(scale),
+            Self::Redrive => redrive::run(scale, baseline),
             Self::CrashHalfway => crash_halfway::run(scale),
             Self::LongLog => long_log::run(scale),
             Self::Erasure => erasure::run(scale),

@@ -1,5 +1,7 @@
 //! The cycles of `throughput` with other numbers of keys and of subscriptions, and with large payloads.
 
+use std::path::Path;
+
 use serde_json::json;
 
 use super::throughput::ROUND_MESSAGES;
@@ -14,6 +16,7 @@ use crate::{
 /// The fewest rounds that a run has.
 const ROUNDS_A_LAP: u64 = 3;
 const FEW_KEYS_MESSAGES: u64 = 60_000;
+const FEW_KEYS_BASELINE_RATIO: Target = Target::AtLeast(1.5);
 const MANY_KEYS_RATIO: Target = Target::AtLeast(0.7);
 const SUBSCRIPTIONS: u64 = 10;
 const FANNED_OUT_MESSAGES: u64 = 60_000;
@@ -31,21 +34,25 @@ pub fn over_many_keys(scale: Scale) -> Traffic {
     Traffic { count: scale.of(traffic.lap().div_ceil(ROUNDS_A_LAP)), ..traffic }
 }
 
-pub fn keys(scale: Scale) -> Vec<Figure> {
-    let rig = Rig::start(&[]);
-    let entrant =
-        |name, traffic| Entrant::cycling(&rig, rig.queue(name, json!({})), traffic, Crew::BATCHED).variant(name);
-    let many = over_many_keys(scale);
-    let results @ [_, usual, many] = &turns::compare(
-        scale,
-        [
-            entrant("keys_100", Traffic { keys: 100, ..Traffic::new("key", scale.of(FEW_KEYS_MESSAGES)) }),
-            entrant("keys_10000", Traffic::new("key", many.count)),
-            entrant("keys_1000000", many),
-        ],
-    );
-    let ratio = Figure::new("keys_1000000_ratio", many.rate() / usual.rate()).against(MANY_KEYS_RATIO);
-    results.iter().flat_map(Results::rate_figures).chain([ratio]).collect()
+/// A baseline takes a turn at 100 keys, with a broker and a MongoDB of its own.
+pub fn keys(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
+    let (rig, baseline) = (Rig::start(&[]), baseline.map(Rig::of_program));
+    let entrant = |rig: &Rig, name, traffic| {
+        Entrant::cycling(rig, rig.queue(name, json!({})), traffic, Crew::BATCHED).variant(name)
+    };
+    let (few, many) =
+        (Traffic { keys: 100, ..Traffic::new("key", scale.of(FEW_KEYS_MESSAGES)) }, over_many_keys(scale));
+    let mut entrants = vec![
+        entrant(&rig, "keys_100", few.clone()),
+        entrant(&rig, "keys_10000", Traffic::new("key", many.count)),
+        entrant(&rig, "keys_1000000", many),
+    ];
+    entrants.extend(baseline.iter().map(|rig| entrant(rig, "keys_100_baseline", few.clone())));
+    let results = turns::compare_all(scale, entrants);
+    let [few, usual, many, baseline @ ..] = &results[..] else { unreachable!("three took turns") };
+    let mut ratios = vec![Figure::new("keys_1000000_ratio", many.rate() / usual.rate()).against(MANY_KEYS_RATIO)];
+    ratios.extend(baseline.iter().map(|baseline| baseline.ratio_of(few).against(FEW_KEYS_BASELINE_RATIO)));
+    results.iter().flat_map(Results::rate_figures).chain(ratios).collect()
 }
 
 /// Each subscription has consumers of its own, and each delivery counts as a cycle.

@@ -1,8 +1,9 @@
-//! Draining a Zipf-skewed backlog that is wholly in the broker's cache, and the same one with a cache a ninth its size.
+//! Draining a Zipf-skewed backlog that is wholly in the broker's cache, and the same one at 40 times the cache.
 //!
-//! 300,000 messages are drawn over 100,000 keys with an exponent of 0.5. The hottest key then has about 475, and
-//! its round trips in sequence take far less time than the bulk. With an exponent of 1 it would have 25,000, and the
-//! run would measure nothing else. Lanes take turns, so later passes want a few messages from all over the journal.
+//! About 1,300,000 messages, whose payloads are 40 times a cache of 8 MiB, are drawn over a third as many keys with an
+//! exponent of 0.5. The hottest key then has about 1,000, and its round trips in sequence take far less time than the
+//! bulk. With an exponent of 1 it would have 100,000, and the run would measure nothing else. Lanes take turns, so
+//! later passes want a few messages from all over the journal.
 //!
 //! Each broker gets the backlog once, and each round drains it through a new subscription. What MongoDB sent during
 //! the drains shows how cold each was.
@@ -25,12 +26,13 @@ use crate::{
     turns::{self, Entrant, Results},
 };
 
-const MESSAGES: u64 = 300_000;
-const KEYS: u64 = 100_000;
+const TIMES_THE_CACHE: u64 = 40;
+const MESSAGES: u64 = TIMES_THE_CACHE * COLD_CACHE_BYTES / Traffic::PAYLOAD_BYTES as u64;
+const KEYS: u64 = MESSAGES / 3;
 const EXPONENT: f64 = 0.5;
 const COLD_CACHE_BYTES: u64 = 8 << 20;
 const WARM_CACHE_BYTES: u64 = 1 << 30;
-const COLD_RATIO: Target = Target::AtLeast(0.5);
+const COLD_RATIO: Target = Target::AtLeast(0.6);
 
 pub fn run(scale: Scale) -> Vec<Figure> {
     let traffic = skewed(scale.of(MESSAGES), scale.of(KEYS));

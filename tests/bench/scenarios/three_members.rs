@@ -18,9 +18,9 @@ pub fn run(scale: Scale) -> Vec<Figure> {
     let rig = Rig::with_members(3);
     let (traffic, mongodb) = (Traffic::new("key", scale.of(ROUND_MESSAGES)), BareMongoDb::connect(&rig));
     let mut last_id = None;
-    let [keylane, bare] = turns::compare(
+    let results = turns::compare_in_order(
         scale,
-        [
+        vec![
             Entrant::cycling(&rig, rig.queue("replicated", json!({})), traffic.clone(), Crew::BATCHED),
             Entrant::new(BareMongoDb::SYSTEM, rig.database_meter(), |turn| {
                 let (entries, cycles) = (mongodb.journal_after(last_id.take()), turn.share_of(&traffic).count);
@@ -36,6 +36,7 @@ pub fn run(scale: Scale) -> Vec<Figure> {
             }),
         ],
     );
+    let [keylane, bare] = &results[..] else { unreachable!("two took turns") };
     let ratio = Figure::new("bare_journal_ratio", keylane.rate() / bare.rate());
     keylane.rate_figures().into_iter().chain(bare.rate_figures()).chain([ratio]).collect()
 }
