@@ -22,7 +22,7 @@ const PROGRAMS_VARIABLE: &str = "KEYLANE_TEST_POSTGRES";
 const USER: &str = "postgres";
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65_534;
-const SETTINGS: [&str; 13] = [
+const SETTINGS: [&str; 14] = [
     "listen_addresses=127.0.0.1",
     "unix_socket_directories=",
     "fsync=on",
@@ -34,6 +34,8 @@ const SETTINGS: [&str; 13] = [
     // Neither pays for itself on statements this short.
     "jit=off",
     "max_parallel_workers_per_gather=0",
+    // A queue that was empty at its last vacuum would get a plan that takes seconds for each read.
+    "enable_nestloop=off",
     // A queue's table is mostly dead rows unless it is vacuumed all the time.
     "autovacuum_naptime=1s",
     "autovacuum_vacuum_cost_delay=0",
