@@ -60,10 +60,10 @@ impl Named {
         self.queue.added().sqs.as_ref().unwrap_or(SqsSettings::USUAL)
     }
 
-    /// A subscription cannot have a lease of no time, so with `sqs` settings the shortest one stands for that.
+    /// A subscription cannot have a lease of no time, so the shortest one stands for that.
     pub fn visibility_timeout(&self) -> Duration {
         let lease = self.queue.settings().lease;
-        if lease == limits::LEASE_MIN && self.queue.added().sqs.is_some() { Duration::ZERO } else { lease }
+        if lease == limits::LEASE_MIN { Duration::ZERO } else { lease }
     }
 
     pub fn max_message_size(&self) -> u64 {

@@ -9,7 +9,7 @@ use keylane_model::{
         QueueName, SqsSettings,
         headers::{DEDUPLICATION_ID, GROUP_ID, TRACE_HEADER},
     },
-    wire::{DEAD_LETTER_FROM, DEAD_LETTER_ID, check_count},
+    wire::{DEAD_LETTER_FROM, DEAD_LETTER_ID, DeliveryDetails, check_count},
 };
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +77,11 @@ pub(crate) async fn messages(call: &Call<'_>, request: Receive) -> Result<Receiv
     Ok(Received { messages: items.await?.into_iter().map(|item| request.show(call, &from, item)).collect() })
 }
 
+/// The id that a message had before it was moved to a dead-letter queue.
+fn first_id(delivery: &DeliveryDetails) -> Option<MessageId> {
+    delivery.headers.get(DEAD_LETTER_ID)?.parse().ok()
+}
+
 /// Celery spells it `ALL`.
 fn is_all(wanted: &str) -> bool {
     wanted.eq_ignore_ascii_case("All") || wanted == ".*"
@@ -85,11 +90,11 @@ fn is_all(wanted: &str) -> bool {
 impl Receive {
     fn show(&self, call: &Call, from: &Named, item: ReceivedItem) -> Message {
         let (attributes, delivery) = (self.system_attributes(call, from, &item), item.delivery);
-        let first_id = delivery.headers.get(DEAD_LETTER_ID).and_then(|id| id.parse::<MessageId>().ok());
+        let id = first_id(&delivery).unwrap_or(delivery.id);
         let message_attributes = message::to_attributes(&delivery.headers, |name| self.wants_attribute(name));
         let body = message::to_body(delivery.payload, delivery.encoding.is_some(), &delivery.headers);
         Message {
-            message_id: first_id.unwrap_or(delivery.id).uuid(),
+            message_id: id.uuid(),
             receipt_handle: delivery.receipt,
             body_md5: message::md5(&body),
             body,
@@ -110,6 +115,8 @@ impl Receive {
         let (delivery, is_fifo) = (&item.delivery, from.name.is_fifo());
         let header = |name: &str| delivery.headers.get(name).cloned();
         let source = || Some(call.addresses.arn(&QueueName::of(&header(DEAD_LETTER_FROM)?.parse().ok()?)));
+        // A moved message has a new one, so that sending it back is not taken for a duplicate.
+        let once = || first_id(delivery).map(MessageId::uuid).or_else(|| header(DEDUPLICATION_ID));
         let all: [(_, &dyn Fn() -> Option<String>); _] = [
             ("SenderId", &|| Some(call.addresses.account.into())),
             ("SentTimestamp", &|| Some(delivery.published_at.as_millis().to_string())),
@@ -117,9 +124,7 @@ impl Receive {
             ("ApproximateFirstReceiveTimestamp", &|| Some(item.first_received_at.as_millis().to_string())),
             ("SequenceNumber", &|| is_fifo.then(|| sequence_number(delivery.id))),
             ("MessageGroupId", &|| if is_fifo { Some(delivery.key.to_string()) } else { header(GROUP_ID) }),
-            ("MessageDeduplicationId", &|| {
-                is_fifo.then(|| header(DEDUPLICATION_ID).unwrap_or_else(|| delivery.id.uuid()))
-            }),
+            ("MessageDeduplicationId", &|| is_fifo.then(|| once().unwrap_or_else(|| delivery.id.uuid()))),
             (TRACE_ATTRIBUTE, &|| header(TRACE_HEADER)),
             ("DeadLetterQueueSourceArn", &source),
         ];

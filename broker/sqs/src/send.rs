@@ -106,7 +106,7 @@ async fn send(call: &Call<'_>, to: &Named, entries: Vec<Outgoing>) -> Result<Vec
         }));
     }
     let across_keys = to.sqs().deduplication_scope == DeduplicationScope::Queue;
-    let dedup = Dedup { window: DEDUPLICATION_WINDOW, across_keys };
+    let dedup = Dedup { subscription: to.queue.id(), window: DEDUPLICATION_WINDOW, across_keys };
     while !left.is_empty() {
         let messages = left.iter().map(|(_, message)| message.clone()).collect();
         match call.session.send(&to.queue, messages, dedup).await {
@@ -192,7 +192,7 @@ impl Outgoing {
         }
     }
 
-    /// In a FIFO queue every message waits alike, or one could overtake another.
+    /// In a FIFO queue no message has a delay of its own, with which it could overtake another.
     fn delay(&self, to: &Named) -> Result<Duration, Fault> {
         match self.delay_seconds {
             Some(given) if !to.name.is_fifo() => seconds("DelaySeconds", given, SqsSettings::LONGEST_DELAY),

@@ -23,6 +23,11 @@ fn any_broker_serves_any_call_and_a_partly_deleted_batch_outlives_its_owner() {
         two.delete(&batch[1]);
         two.hold(&batch[0], 0).ok();
         assert_eq!([one.counts(), two.counts()], [[2, 1, 0]; 2]);
+        let standard = Queue::create(&one.sqs, &format!("large-{index}"), json!({}));
+        let attributes = json!({"note": {"DataType": "String", "StringValue": "x".repeat(20_000)}});
+        standard.call("SendMessage", json!({"MessageBody": "x", "MessageAttributes": attributes})).ok();
+        let got = standard.through(two.sqs.clone()).receive(json!({"VisibilityTimeout": 0}));
+        assert!(got[0]["MessageAttributes"] == attributes);
         (there, batch)
     });
     deployment.broker.process.kill();

@@ -18,6 +18,7 @@ fn creating_a_queue_that_exists_needs_no_right_to_manage_unless_it_differs() {
     }
     assert!(create(json!({"VisibilityTimeout": "46"})).fault(400, "QueueAlreadyExists").contains("VisibilityTimeout"));
     sqs.call("GetQueueUrl", json!({"QueueName": "billing"})).fault(400, "NonExistentQueue");
+    assert!(project.get("/v1/subscriptions/billing.fifo").text().contains("is called `billing`"));
     let urls = race(6, |_| Queue::create(&sqs, "raced", json!({})).url);
     assert!(urls.iter().all(|url| *url == urls[0]));
 }
@@ -80,16 +81,21 @@ fn deleting_a_queue_takes_its_stream_only_if_it_was_made_for_it_and_has_no_other
     let [own, shared] = ["own.fifo", "shared.fifo"].map(|name| Queue::create(&sqs, name, json!({})));
     let (declared, adopted) = (Queue::find(&sqs, "billing.fifo"), Queue::create(&sqs, "orders.fifo", json!({})));
     let reader = Stream::existing(&project, "shared").subscribe("reader", json!({}));
-    declared.set(json!({"MessageRetentionPeriod": "60"})).fault(400, "UnsupportedOperation");
+    for queue in [&shared, &declared, &adopted] {
+        queue.set(json!({"MessageRetentionPeriod": "60"})).fault(400, "UnsupportedOperation");
+    }
     for queue in [&own, &shared, &declared, &adopted] {
         queue.send("a1");
         queue.call("DeleteQueue", json!({})).ok();
         queue.call("SendMessage", entry("a2")).fault(400, "NonExistentQueue");
     }
     assert_eq!(column(&project.list("/v1/streams"), "name"), ["orders", "shared"]);
-    assert_eq!((reader.take()["payload"].take(), orders.stats()["messages"].take()), (json!("a1"), json!(1)));
+    assert_eq!((reader.take()["payload"].take(), orders.stats()["messages"].take()), (json!("a1"), json!(2)));
     for name in ["own.fifo", "shared.fifo"] {
-        assert_eq!(Queue::create(&sqs, name, json!({})).counts(), [0; 3]);
+        let again = Queue::create(&sqs, name, json!({}));
+        assert_eq!(again.counts(), [0; 3]);
+        again.send("a1");
+        assert_eq!(bodies(&again.take_ready()), "a1");
     }
 }
 
@@ -100,8 +106,9 @@ fn a_purge_empties_this_queue_alone() {
     let leased = queue.take(1);
     queue.set(json!({"DelaySeconds": "900"})).ok();
     queue.send("c1");
-    queue.set(json!({"DelaySeconds": "0"})).ok();
+    assert!(queue.set(json!({"DelaySeconds": "0"})).fault(400, "InvalidAttributeValue").contains("overtake"));
     queue.call("PurgeQueue", json!({})).ok();
+    queue.set(json!({"DelaySeconds": "0"})).ok();
     assert_eq!(queue.counts(), [0; 3]);
     queue.send("a3");
     queue.hold(&leased[0], 0).ok();

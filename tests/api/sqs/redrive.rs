@@ -1,6 +1,6 @@
 //! A `RedrivePolicy`, and the `dead_letter_stream` that it is made of.
 
-use keylane_tests::{Project, Stream, Subscription, assert_has, column, eventually, text};
+use keylane_tests::{Project, Sqs, Stream, Subscription, assert_has, column, eventually, text};
 use serde_json::{Value, json};
 
 use super::{Queue, arn, bodies, entry, manager};
@@ -49,12 +49,40 @@ fn a_message_moves_to_the_queue_that_is_named_and_its_group_goes_on() {
     let system = json!({"MessageGroupId": "a", "DeadLetterQueueSourceArn": arn("jobs.fifo")});
     assert_has(moved.clone(), json!([{"MessageId": sent["MessageId"], "Body": "a1", "Attributes": system}]));
     assert_eq!(moved[0]["MessageAttributes"], attributes);
+    assert_eq!(moved[0]["Attributes"]["MessageDeduplicationId"], sent["MessageId"]);
     let jobs = Subscription::existing(&project, "jobs", "jobs");
     eventually("it has left", || jobs.stats()["forwarding"] == 0);
     assert_has(jobs.stats(), json!({"dead_letters": 0, "backlog": 1}));
     let trace = project.get(&format!("/v1/messages/{}", text(&sent["MessageId"]))).ok();
     let copy = Stream::existing(&project, "dead.fifo-1").list("/messages").remove(0);
     assert_has(trace, json!({"deliveries": [{"state": "dead_lettered"}], "follow_ups": [{"id": copy["id"]}]}));
+}
+
+#[test]
+fn a_dead_letter_queue_that_is_made_again_gets_the_letters_that_waited_for_it() {
+    let (_project, sqs) = manager();
+    let mut dead = Queue::create(&sqs, "dead.fifo", json!({}));
+    let queue = Queue::create(&sqs, "jobs.fifo", policy("dead.fifo", 1));
+    // Its stream comes a moment before its subscription, and the letter's first retries fall about then.
+    for name in ["a1", "a2", "a3", "a4", "a5", "a6"] {
+        dead.call("DeleteQueue", json!({})).ok();
+        queue.send(name);
+        queue.hold(&queue.take(1)[0], 0).ok();
+        dead = Queue::create(&sqs, "dead.fifo", json!({}));
+        assert_eq!(bodies(&dead.take(10)), name);
+    }
+}
+
+#[test]
+fn a_service_may_repeat_the_policy_of_its_queue_without_a_scope_on_the_target() {
+    let (project, sqs) = manager();
+    ["dead.fifo", "other.fifo"].iter().for_each(|name| drop(Queue::create(&sqs, name, json!({}))));
+    Queue::create(&sqs, "jobs.fifo", policy("dead.fifo", 3));
+    let worker = Sqs::with_scopes(&project, json!({"consume": ["jobs"]}));
+    let create = |policy| worker.call("CreateQueue", json!({"QueueName": "jobs.fifo", "Attributes": policy}));
+    create(policy("dead.fifo", 3)).ok();
+    create(policy("dead.fifo", 4)).fault(400, "QueueAlreadyExists");
+    create(policy("other.fifo", 3)).fault(403, "AccessDenied");
 }
 
 #[test]

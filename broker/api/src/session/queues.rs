@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use keylane_engine::calls::inspect::CountStream;
 use keylane_model::{
-    AddedSettings, Code, Duration, Name, Permission, Problem, Scopes, StreamSettings, StreamSpec, SubscriptionSettings,
-    SubscriptionSpec, Time,
+    AddedSettings, Code, Duration, Name, Permission, Problem, Scopes, StreamSettings, StreamSpec, SubscriptionId,
+    SubscriptionSettings, SubscriptionSpec, Time,
 };
 use keylane_store::catalog::{StreamRecord, SubscriptionRecord, no_subscription, path, sort_out};
 
@@ -23,6 +23,10 @@ pub struct Queue {
 impl Queue {
     pub fn name(&self) -> &Name {
         &self.subscription.name
+    }
+
+    pub fn id(&self) -> SubscriptionId {
+        self.subscription.incarnation
     }
 
     pub fn settings(&self) -> &SubscriptionSettings {
@@ -115,7 +119,7 @@ impl Session {
         self.close_predecessors(name).await?;
         let found = self.resolve(Named::Stream(name), Source::Store).await?.stream;
         let retention = asked.filter(|asked| *asked != found.settings.retention);
-        if retention.is_some() && !found.made_for_reader {
+        if retention.is_some() && (!found.made_for_reader || self.has_other_readers(&found, name).await?) {
             return Err(shared_retention(name));
         }
         let only_new = |present: Option<_>| match present {
@@ -143,7 +147,7 @@ impl Session {
     ) -> Result<(), Problem> {
         self.require_manage().await?;
         let (name, retention) = (queue.name(), retention.filter(|asked| *asked != queue.stream().retention));
-        if retention.is_some() && !queue.owns_stream() {
+        if retention.is_some() && (!queue.owns_stream() || self.has_other_readers(&queue.stream, name).await?) {
             return Err(shared_retention(&queue.settings().stream));
         }
         let revised = |present: Option<SubscriptionSpec>| {
@@ -153,6 +157,11 @@ impl Session {
         };
         self.counted(self.node().catalog().revise_subscription(&self.project, name, revised).await)?;
         self.bring_into_force(name, retention).await
+    }
+
+    async fn has_other_readers(&self, stream: &StreamRecord, own: &Name) -> Result<bool, Problem> {
+        let all = self.node().catalog().list::<SubscriptionRecord>("").await?;
+        Ok(all.iter().any(|it| it.stream == stream.incarnation && (&it.project, &it.name) != (&self.project, own)))
     }
 
     async fn bring_into_force(&self, name: &Name, retention: Option<Duration>) -> Result<(), Problem> {
@@ -180,6 +189,5 @@ impl Session {
 }
 
 fn shared_retention(stream: &Name) -> Problem {
-    Code::Conflict
-        .because(format!("Stream `{stream}` was not made for this queue. Change the retention on the stream."))
+    Code::Conflict.because(format!("Stream `{stream}` is not this queue's alone. Change the retention on the stream."))
 }

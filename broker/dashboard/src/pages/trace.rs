@@ -114,7 +114,7 @@ fn follow_ups(at: &InProject, follow_ups: &[TracedFollowUp]) -> Markup {
         };
         (index, [html! { (subscription) }, html! { (stream) }, message])
     });
-    table([Column::Text("By a step of"), Column::Text("To stream"), Column::Wide("Message")], rows, html! {})
+    table([Column::Text("From subscription"), Column::Text("To stream"), Column::Wide("Message")], rows, html! {})
 }
 
 fn is_in_lane(delivery: &DeliveryStory) -> bool {
@@ -127,6 +127,8 @@ fn is_in_lane(delivery: &DeliveryStory) -> bool {
 fn delivery(at: &InProject, trace: &TraceDetails, delivery: &DeliveryStory, standing: Option<&Standing>) -> Markup {
     let (name, state) = (&delivery.subscription, delivery.state);
     let on_it = |label, rest| ask(at, label, at.subscription(name, rest).with("id", trace.id));
+    let is_moved = |it: &&TracedFollowUp| state == DeliveryStatus::DeadLettered && it.subscription == *name;
+    let moved_to = trace.follow_ups.iter().rfind(is_moved).map(|it| &it.stream);
     let slowed = standing.and_then(|it| if it.is_paused() { Some(LaneState::Paused) } else { it.state() });
     html! { section.card data-row=(name) {
         div.heading {
@@ -136,14 +138,15 @@ fn delivery(at: &InProject, trace: &TraceDetails, delivery: &DeliveryStory, stan
                 @if let Some(slowed @ (LaneState::Paused | LaneState::Throttled)) = slowed { " " (badge(slowed)) }
             }
             div.actions {
-                @if let Some(broken) = Broken::of(state) { (broken.button(at, name, trace.id)) }
+                @if let Some(broken) = Broken::of(state).filter(|_| moved_to.is_none()) { (broken.button(at, name, trace.id)) }
                 @if is_in_lane(delivery) && at.may(Permission::Unstick, name) { (on_it("Skip", "/skip")) }
-                @if state == DeliveryStatus::DeadLettered && at.may(Permission::Operate, name) {
+                @if state == DeliveryStatus::DeadLettered && moved_to.is_none() && at.may(Permission::Operate, name) {
                     (on_it("Redrive", "/dead-letters/redrive")) (on_it("Discard", "/dead-letters/discard"))
                 }
             }
         }
         @if is_in_lane(delivery) { (place(at, trace, delivery, standing)) }
+        @if let Some(stream) = moved_to { p { "It has left the DLQ for stream " code { (stream) } "." } }
         @match state {
             DeliveryStatus::Filtered => p { "It did not match the subscription's filter, so it is in no lane." },
             DeliveryStatus::Superseded => p { "A newer message of its key replaced it, since only the latest is delivered." },

@@ -7,7 +7,7 @@ use keylane_lanes::{
     journal::{Body, ChunkId, Content, Json, Named, Pending, Timer, TimerId, Timing, Traits},
 };
 use keylane_model::{
-    Code, Duration, Key, Label, Seq, Time,
+    Code, Duration, Key, Label, Seq, SubscriptionId, Time,
     wire::{PublishSpec, TimerName},
 };
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,8 @@ use crate::{
 /// Other terms for idempotency keys than the stream's own.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Dedup {
+    /// Only messages that were sent for the same one can be duplicates.
+    pub subscription: SubscriptionId,
     /// The stream's `dedup_window` holds if it is shorter.
     pub window: Duration,
     /// Whether messages of different keys can be duplicates.
@@ -34,10 +36,12 @@ pub(super) fn draft(message: &PublishSpec) -> Draft {
 
 pub(super) fn draft_with(message: &PublishSpec, dedup: Option<Dedup>) -> Draft {
     // No key is empty, so no two of these can be the same.
-    let hash = |given: &Label| match dedup.map(|dedup| dedup.across_keys) {
+    let hash = |given: &Label| match dedup {
         None => digest(&[message.key.as_str(), given.as_str()]),
-        Some(true) => digest(&["", given.as_str()]),
-        Some(false) => digest(&["", message.key.as_str(), given.as_str()]),
+        Some(Dedup { subscription, across_keys, .. }) => {
+            let key = if across_keys { "" } else { message.key.as_str() };
+            digest(&["", key, given.as_str()]) ^ u128::from(subscription.0)
+        }
     };
     let headers = message.headers.as_ref().filter(|headers| !headers.is_empty());
     let headers = Bytes::from(headers.and_then(|headers| serde_json::to_vec(headers).ok()).unwrap_or_default());

@@ -122,6 +122,10 @@ impl Changes {
         self.others.iter().for_each(|(_, change)| change.apply(spec));
     }
 
+    pub fn shortens_delay(&self, of: &Named) -> bool {
+        self.others.iter().any(|(_, change)| matches!(change, Change::Delay(delay) if *delay < of.sqs().delay))
+    }
+
     /// The first attribute that a queue has another value for.
     pub fn differs_from(&self, of: &Named) -> Option<&str> {
         let mut present = SubscriptionSpec::join(of.queue.settings().clone(), of.queue.added().clone());

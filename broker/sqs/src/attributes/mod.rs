@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::change::{Changes, wrong_type};
 use crate::{
     call::{Call, Done, Named},
-    fault::{Fault, missing, unknown_attribute},
+    fault::{Fault, Kind, missing, unknown_attribute},
 };
 
 pub(crate) type Values = BTreeMap<String, String>;
@@ -109,6 +109,12 @@ pub(crate) async fn set(call: &Call<'_>, Set { queue_url, attributes }: Set) -> 
         return Err(missing("Attribute.Name"));
     }
     let changes = Changes::read(call, &of.name, &attributes).await?;
+    if of.name.is_fifo() && changes.shortens_delay(&of) && call.session.depth(&of.queue).await?.scheduled > 0 {
+        return Err(Kind::InvalidAttributeValue.because(
+            "With a lower DelaySeconds, new messages would overtake those that are delayed now. \
+             Stop sending until ApproximateNumberOfMessagesDelayed is 0, and then lower it.",
+        ));
+    }
     call.session.revise_queue(&of.queue, changes.retention, |spec| changes.apply(spec)).await?;
     Ok(Done {})
 }

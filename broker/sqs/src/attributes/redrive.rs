@@ -34,8 +34,16 @@ pub(super) async fn read(call: &Call<'_>, source: &QueueName, text: &str) -> Res
     let receives = receives.ok_or_else(|| refuse("maxReceiveCount is a whole number from 1 to 1000"))? as u32;
     let absent = || refuse("Dead letter target does not exist");
     let target = fields.get("deadLetterTargetArn").and_then(|arn| call.addresses.queue_called(arn.as_str()?));
-    let target = match call.fresh(target.ok_or_else(absent)?).await {
+    let name = target.ok_or_else(absent)?;
+    let target = match call.fresh(name.clone()).await {
         Err(fault) if fault.kind == Kind::QueueDoesNotExist => return Err(absent()),
+        // Whoever may know of a queue may repeat the policy that it shows.
+        Err(fault) if fault.kind == Kind::AccessDenied => {
+            let present =
+                call.fresh(source.clone()).await.ok().and_then(|it| it.queue.added().dead_letter_stream.clone());
+            let stream = present.filter(|stream| target_of(call, stream) == name).ok_or(fault)?;
+            return Ok(Some(Policy { stream, receives }));
+        }
         target => target?,
     };
     if target.name.is_fifo() != source.is_fifo() {
@@ -49,8 +57,12 @@ pub(super) async fn read(call: &Call<'_>, source: &QueueName, text: &str) -> Res
 pub(super) fn show(call: &Call, of: &Named) -> Option<String> {
     let stream = of.queue.added().dead_letter_stream.as_ref()?;
     let MaxAttempts::Limited(receives) = of.queue.settings().retry.max_attempts else { return None };
-    let target = QueueName::of(&call.session.queue_of(stream).unwrap_or_else(|| stream.clone()));
+    let target = target_of(call, stream);
     Some(json!({"deadLetterTargetArn": call.addresses.arn(&target), "maxReceiveCount": receives}).to_string())
+}
+
+fn target_of(call: &Call, stream: &Name) -> QueueName {
+    QueueName::of(&call.session.queue_of(stream).unwrap_or_else(|| stream.clone()))
 }
 
 /// For a `RedriveAllowPolicy`.

@@ -155,6 +155,9 @@ pub struct Identity {
     /// When a subscription's settings were last written, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_at: Option<Time>,
+    /// A stream was made for a subscription that has yet to be stored, and which must not miss what comes first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_reader: bool,
 }
 
 impl Identity {

@@ -154,6 +154,7 @@ impl Catalog {
             version: slot.record.as_ref().map_or(0, |found| found.version),
             created_at: self.environment.now(),
             changed_at: None,
+            awaits_reader: made_for_reader,
         });
         let (settings, added) = settings.clone().split();
         let mut record = StreamRecord {

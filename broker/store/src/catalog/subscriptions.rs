@@ -1,7 +1,8 @@
 //! Declaring, retaining and deleting subscriptions.
 
 use keylane_model::{
-    Code, Name, Orders, Problem, StreamId, SubscriptionId, SubscriptionSettings, SubscriptionSpec, Time, wire::Resource,
+    Code, Name, Orders, Problem, StreamId, SubscriptionId, SubscriptionSettings, SubscriptionSpec, Time,
+    sqs::QueueName, wire::Resource,
 };
 use serde_json::json;
 
@@ -126,7 +127,9 @@ impl Catalog {
             author.may_declare(stored.managed_by.as_ref(), stored.retained)?;
         }
         let (settings, added) = spec.clone().split();
-        let (stream_slot, stream) = self.readable_stream(project, &settings).await?;
+        let (stream_slot, mut stream) = self.readable_stream(project, &settings).await?;
+        let is_awaited =
+            settings.stream_project.is_none() && settings.stream == *name && std::mem::take(&mut stream.awaits_reader);
         let stored_identity = identity_slot.record.clone().or_else(|| {
             let (found, created_at) = (slot.record.as_ref()?, self.environment.now());
             Some(Identity {
@@ -135,6 +138,7 @@ impl Catalog {
                 version: found.version,
                 created_at,
                 changed_at: None,
+                awaits_reader: false,
             })
         });
         if stored_identity.as_ref().is_some_and(|identity| identity.stream != stream.stream) {
@@ -154,7 +158,7 @@ impl Catalog {
             orders: asked.orders.clone(),
             managed_by: author.resource(),
             retained: false,
-            predates_stream: asked.at.is_some_and(|asked_at| asked_at <= stream.created_at),
+            predates_stream: is_awaited || asked.at.is_some_and(|asked_at| asked_at <= stream.created_at),
         };
         if identity_slot.record.is_some() && slot.record.as_ref() == Some(&record) {
             return Ok((Vec::new(), Declared { record, effect: Effect::Unchanged }));
@@ -169,6 +173,7 @@ impl Catalog {
             version: record.version,
             created_at,
             changed_at: (version > 0).then(|| self.environment.now()),
+            awaits_reader: false,
         };
         // Rewriting the stream's identity makes this conflict with a deletion of the stream.
         let mut writes = vec![stream_slot.set(&stream), identity_slot.set(&identity), slot.set(&record)];
@@ -224,6 +229,12 @@ fn reads_another_stream(name: &Name, stored: Option<&SubscriptionRecord>, author
 }
 
 pub fn no_subscription(name: &Name) -> Problem {
+    if let Some(queue) = name.as_str().parse::<QueueName>().ok().filter(QueueName::is_fifo) {
+        let meant = queue.subscription();
+        return Code::NotFound.because(format!(
+            "There is no subscription `{name}`. That of the SQS queue `{name}` is called `{meant}`."
+        ));
+    }
     Code::NotFound.because(format!(
         "There is no subscription `{name}`. Check the name, or create it with a Subscription resource or \
          PUT /v1/subscriptions/{name}."

@@ -257,3 +257,16 @@ async fn a_tombstone_has_the_time_of_the_store_whatever_the_clock_of_the_broker_
     catalog.delete_stream(&name("shop"), &name("orders"), &Author::Api).await.unwrap();
     assert!(catalog.list::<Tombstone>("").await.unwrap()[0].at >= before);
 }
+
+#[tokio::test]
+async fn only_the_first_subscription_that_a_stream_was_made_for_starts_at_its_first_message() {
+    let (catalog, project, own) = (shop().await, name("shop"), name("jobs"));
+    catalog.ensure_own_stream(&project, &own, &Default::default()).await.unwrap();
+    let spec = SubscriptionSpec::new(own.clone());
+    let subscribe = async |to: &Name| {
+        catalog.declare_subscription(&project, to, &spec, &Author::Api, None).await.unwrap().record.predates_stream
+    };
+    assert_eq!((subscribe(&name("other")).await, subscribe(&own).await), (false, true));
+    catalog.delete_subscription(&project, &own, &Author::Api).await.unwrap();
+    assert!(!subscribe(&own).await);
+}
