@@ -50,7 +50,7 @@ pub fn api(
     let gate = Gate::new(bounds, broker.node().reply_memory().clone());
     let description = Router::new().route("/openapi.json", get(async move || reply::json_response(description)));
     let routes = routes
-        .merge(peers::route())
+        .merge(peers::routes(gate.clone()))
         .with_state(broker)
         .merge(description.clone())
         .merge(prefix.mount(pages.route_layer(middleware::from_fn(pages::admit)), description))

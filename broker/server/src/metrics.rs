@@ -48,7 +48,10 @@ pub(crate) async fn observe(request: Request, next: Next) -> Response {
     let is_known = [Method::GET, Method::POST, Method::PUT, Method::DELETE].contains(&method);
     let named = response.extensions().get::<Route>().map(|Route(name)| *name);
     let (route, status) = (named.or(route.as_ref().map(MatchedPath::as_str)).unwrap_or("other"), response.status());
-    let labels = [if is_known { method.as_str() } else { "other" }, route, status.as_str()];
-    REQUESTS.with_label_values(&labels).observe(started.elapsed().as_secs_f64());
+    record(if is_known { method.as_str() } else { "other" }, route, status, started);
     response
+}
+
+pub(crate) fn record(method: &str, route: &str, status: StatusCode, started: Instant) {
+    REQUESTS.with_label_values(&[method, route, status.as_str()]).observe(started.elapsed().as_secs_f64());
 }

@@ -27,6 +27,7 @@ pub use self::{addresses::Account, fault::Fault};
 use self::{addresses::Addresses, call::Call, fault::Kind, signature::Signature};
 
 const TARGET: &str = "x-amz-target";
+const USUAL_REPLY_BYTES: usize = 8192;
 
 pub struct Endpoint {
     pub broker: Arc<Broker>,
@@ -104,7 +105,9 @@ fn read<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Fault> {
 }
 
 fn json(reply: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(reply).expect("replies are plain data")
+    let mut json = Vec::with_capacity(USUAL_REPLY_BYTES);
+    serde_json::to_writer(&mut json, reply).expect("replies are plain data");
+    json
 }
 
 impl Endpoint {

@@ -34,7 +34,7 @@ pub(crate) struct Attribute {
 pub(crate) type Attributes = BTreeMap<String, Attribute>;
 
 pub(crate) fn md5(body: &str) -> String {
-    hex::encode(Md5::digest(body))
+    format!("{:032x}", u128::from_be_bytes(Md5::digest(body).into()))
 }
 
 /// SQS takes the characters that XML does.

@@ -85,7 +85,8 @@ impl Node {
         let router = Arc::new_cyclic(|router| {
             let courier = Arc::new(Post { router: router.clone(), mirror: mirror.clone() });
             let (supervisor, peers) = (Supervisor::new(surroundings.clone(), courier), Box::new(peers));
-            Router { surroundings: surroundings.clone(), supervisor, peers, peer_secret: OnceLock::new() }
+            let (peer_secret, subjects) = (OnceLock::new(), Default::default());
+            Router { surroundings: surroundings.clone(), supervisor, peers, peer_secret, subjects }
         });
         Self { surroundings, mirror, router, level: Level::default(), beats_apart: options.heartbeat_store.is_some() }
     }

@@ -6,8 +6,11 @@ use std::{
 };
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use keylane_model::{Code, Label, Problem};
+use parking_lot::Mutex;
 use serde::Serialize;
+use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::{PeerError, Peers, supervisor::Supervisor};
@@ -21,6 +24,10 @@ use crate::{
 /// An owner that hands a stream over still answers the calls that it has taken.
 const LAST_WORD: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
+const SMALL_CALL_BYTES: usize = 2048;
+/// How many subjects are remembered, and how long each may be.
+const KNOWN_SUBJECTS: usize = 512;
+const SUBJECT_BYTES: usize = 4096;
 
 pub(super) struct Router {
     pub surroundings: Arc<Surroundings>,
@@ -28,6 +35,8 @@ pub(super) struct Router {
     pub peers: Box<dyn Peers>,
     /// Set once the store has been prepared.
     pub peer_secret: OnceLock<String>,
+    /// By their JSON, which is most of a small forwarded call.
+    pub subjects: Mutex<HashMap<Box<str>, Subject>>,
 }
 
 impl Router {
@@ -113,7 +122,11 @@ impl Router {
     }
 
     pub async fn serve_forwarded<C: Call>(&self, body: &[u8]) -> Result<Bytes, Problem> {
-        let (subject, call): (Subject, C) = serde_json::from_slice(body)
+        let read = || {
+            let (subject, call): (&RawValue, C) = serde_json::from_slice(body)?;
+            serde_json::Result::Ok((self.subject(subject.get())?, call))
+        };
+        let (subject, call) = read()
             .map_err(|error| Code::InvalidRequest.because(format!("The forwarded call is not valid: {error}.")))?;
         let (membership, stream) = (&self.surroundings.membership, subject.stream.incarnation);
         if !membership.owns(stream) {
@@ -123,8 +136,25 @@ impl Router {
             if membership.owns(stream) { self.run_here(&subject, &call).await } else { Err(Refusal::moving()) };
         Ok(to_json(&outcome))
     }
+
+    fn subject(&self, json: &str) -> serde_json::Result<Subject> {
+        if let Some(known) = self.subjects.lock().get(json) {
+            return Ok(known.clone());
+        }
+        let subject: Subject = serde_json::from_str(json)?;
+        if json.len() <= SUBJECT_BYTES {
+            let mut known = self.subjects.lock();
+            if known.len() >= KNOWN_SUBJECTS {
+                known.clear();
+            }
+            known.insert(json.into(), subject.clone());
+        }
+        Ok(subject)
+    }
 }
 
 pub(super) fn to_json(value: &impl Serialize) -> Bytes {
-    serde_json::to_vec(value).expect("calls and replies are plain data").into()
+    let mut json = Vec::with_capacity(SMALL_CALL_BYTES);
+    serde_json::to_writer(&mut json, value).expect("calls and replies are plain data");
+    json.into()
 }

@@ -165,6 +165,10 @@ pub(crate) async fn reserve_reply(bytes: usize) -> Result<(), Problem> {
 
 /// Makes a reply count against its project until the last byte has gone to the socket.
 pub(crate) fn count_reply(bytes: Bytes) -> Body {
+    counted(bytes).into()
+}
+
+pub(crate) fn counted(bytes: Bytes) -> Bytes {
     struct Counted {
         bytes: Bytes,
         _hold: Hold,
@@ -178,7 +182,7 @@ pub(crate) fn count_reply(bytes: Bytes) -> Body {
 
     let hold = |pass: &RefCell<Pass>| Some(pass.borrow().share.as_ref()?.hold(Resource::ReplyBytes, bytes.len()));
     match (bytes.len() > SMALL_BODY).then(|| PASS.try_with(hold)) {
-        Some(Ok(Some(hold))) => Bytes::from_owner(Counted { bytes, _hold: hold }).into(),
-        _ => bytes.into(),
+        Some(Ok(Some(hold))) => Bytes::from_owner(Counted { bytes, _hold: hold }),
+        _ => bytes,
     }
 }

@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use axum::{body::Body, extract::Request, response::IntoResponse};
+use axum::{body::Body, extract::Request, http::header, response::IntoResponse};
 use futures::future::Either;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -19,7 +19,7 @@ use tokio::{
     net::TcpStream,
     time::{Instant, sleep_until, timeout_at},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower_service::Service;
 
 use super::{Server, write_deadline::WriteDeadline};
@@ -52,6 +52,13 @@ impl Welcome {
     }
 }
 
+/// What a request that asks for an upgrade carries. Its connection counts, and is waited for, until these tasks end.
+#[derive(Clone)]
+pub(crate) struct Upgrades {
+    pub tasks: TaskTracker,
+    pub stop: CancellationToken,
+}
+
 pub(super) struct Connection {
     pub server: Arc<Server>,
     pub welcome: Welcome,
@@ -75,11 +82,15 @@ impl Connection {
         }
     }
 
-    async fn speak(self, stream: impl AsyncRead + AsyncWrite + Unpin, first_request_by: Instant) {
+    async fn speak(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, first_request_by: Instant) {
         let (Server { routes, bounds, .. }, has_asked) = (&*self.server, AtomicBool::new(false));
+        let upgrades = TaskTracker::new();
         let service = service_fn(|request: Request<Incoming>| {
             has_asked.store(true, Relaxed);
-            let request = request.map(|body| linger::wrap(Body::new(body)));
+            let mut request = request.map(|body| linger::wrap(Body::new(body)));
+            if request.headers().contains_key(header::UPGRADE) {
+                request.extensions_mut().insert(Upgrades { tasks: upgrades.clone(), stop: self.stop.clone() });
+            }
             match self.welcome.refusal(request.uri().path()) {
                 None => Either::Left(routes.clone().call(request)),
                 Some(problem) => Either::Right(ready(Ok(Failure(problem).into_response()))),
@@ -94,6 +105,7 @@ impl Connection {
                 .writev(true)
                 .keep_alive(self.welcome == Welcome::Full)
                 .serve_connection(TokioIo::new(WriteDeadline::new(stream, bounds.client_timeout)), service)
+                .with_upgrades()
         );
         let stays_silent = async {
             sleep_until(first_request_by).await;
@@ -110,5 +122,7 @@ impl Connection {
                 let _ = connection.await;
             }
         }
+        upgrades.close();
+        upgrades.wait().await;
     }
 }

@@ -13,6 +13,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+pub(crate) use self::connection::Upgrades;
 use self::connection::{Connection, Welcome};
 use crate::{Bounds, Tls};
 
