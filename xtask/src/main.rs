@@ -71,7 +71,7 @@ enum Task {
         #[arg(long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Run the benchmark on a release build, beside RabbitMQ and NATS (Linux)
+    /// Run the benchmark on a release build, beside RabbitMQ, NATS and PGMQ (Linux)
     #[command(disable_help_flag = true)]
     Bench {
         /// Arguments for the benchmark

@@ -5,6 +5,7 @@ mod brokers;
 mod database;
 mod documents;
 mod guarded_router;
+mod links;
 mod service_accounts;
 mod shards;
 mod unreadable;

@@ -126,3 +126,47 @@ impl Drop for Sent<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::poll;
+    use tokio::io::{DuplexStream, ReadHalf};
+
+    use super::*;
+
+    /// An open link, and its other end.
+    async fn linked() -> (Arc<Link>, Reader<ReadHalf<DuplexStream>>, mpsc::UnboundedSender<Frame>) {
+        let ((near, far), (replies, mut frames)) = (tokio::io::duplex(4096), mpsc::unbounded_channel());
+        let (link, (from, to)) = (Link::over(async { Some(near) }), tokio::io::split(far));
+        tokio::spawn(async move { frames::write(to, &mut frames).await });
+        while !link.is_open() {
+            tokio::task::yield_now().await;
+        }
+        (link, Reader::new(from), replies)
+    }
+
+    #[tokio::test]
+    async fn a_call_that_is_dropped_is_cancelled() {
+        let (link, mut from, _replies) = linked().await;
+        assert!(poll!(Box::pin(link.call(Bytes::new()))).is_pending());
+        let (call, cancel) = (from.next().await.unwrap(), from.next().await.unwrap());
+        assert_eq!((call.kind, cancel.kind, cancel.id), (CALL, CANCEL, call.id));
+        assert!(link.state.lock().waiting.is_empty());
+    }
+
+    #[tokio::test]
+    async fn an_unanswered_call_was_not_taken_only_if_the_owner_said_goodbye() {
+        for says_goodbye in [true, false] {
+            let (link, mut from, replies) = linked().await;
+            let leave = async move {
+                from.next().await.unwrap();
+                if says_goodbye {
+                    assert!(replies.send(Frame::bare(GOODBYE, 0)).is_ok());
+                }
+            };
+            let (outcome, ()) = tokio::join!(link.call(Bytes::new()), leave);
+            assert_eq!(matches!(outcome, Err(PeerError::NotTaken(_))), says_goodbye, "{outcome:?}");
+            assert!(outcome.is_err() && !link.is_open());
+        }
+    }
+}
