@@ -129,8 +129,9 @@ impl Session {
         match self.counted(catalog.revise_subscription(project, name, only_new).await) {
             Ok(()) => self.bring_into_force(name, retention).await,
             Err(problem) => {
-                if problem.code == Code::Forbidden {
-                    // A quota has refused it, so its stream would only be in the way.
+                let is_target = |(_, it): &(Name, SubscriptionSpec)| it.dead_letter_stream.as_ref() == Some(name);
+                if problem.code == Code::Forbidden && !self.queues().await?.iter().any(is_target) {
+                    // A quota has refused it, so its stream would only be in the way, unless dead letters came.
                     let _ = catalog.delete_unread_stream(project, name).await;
                 }
                 Err(problem)

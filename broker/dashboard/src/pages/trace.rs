@@ -3,7 +3,7 @@
 use keylane_model::{
     Code, Duration, MessageId, Name, Permission,
     wire::{
-        CausedBy, DeliveryStatus, DeliveryStory, LaneState, MessageState, TraceDetails, TracedFollowUp,
+        CausedBy, DeliveryStatus, DeliveryStory, LaneState, MessageState, Outcome, TraceDetails, TracedFollowUp,
         TracedReplacement,
     },
     words,
@@ -127,7 +127,10 @@ fn is_in_lane(delivery: &DeliveryStory) -> bool {
 fn delivery(at: &InProject, trace: &TraceDetails, delivery: &DeliveryStory, standing: Option<&Standing>) -> Markup {
     let (name, state) = (&delivery.subscription, delivery.state);
     let on_it = |label, rest| ask(at, label, at.subscription(name, rest).with("id", trace.id));
-    let is_moved = |it: &&TracedFollowUp| state == DeliveryStatus::DeadLettered && it.subscription == *name;
+    // A message that was acked before a replay may have its follow-ups from a step.
+    let has_stepped = delivery.attempts.iter().any(|it| it.outcome == Some(Outcome::Acked));
+    let is_moved =
+        |it: &&TracedFollowUp| state == DeliveryStatus::DeadLettered && !has_stepped && it.subscription == *name;
     let moved_to = trace.follow_ups.iter().rfind(is_moved).map(|it| &it.stream);
     let slowed = standing.and_then(|it| if it.is_paused() { Some(LaneState::Paused) } else { it.state() });
     html! { section.card data-row=(name) {

@@ -4,7 +4,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU8, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
 };
 
 use keylane_model::{Code, Duration, Problem, StreamId, Time};
@@ -92,6 +92,10 @@ struct View {
     instances: Vec<String>,
     /// Others were probably cut off too, so they get time to renew.
     lenient_until: Option<Instant>,
+    /// What its last heartbeat said. If its record says less, a peer has found it dead.
+    expires_at: Time,
+    /// Until then such a peer may still take its streams over.
+    contested_until: Option<Instant>,
     /// From when this broker owns streams, by the store's clock. Its first heartbeat decides.
     owns_from: Option<Time>,
     /// The next time at which a broker begins to own streams.
@@ -290,12 +294,27 @@ impl Membership {
             owns_from,
             reads: LEVEL,
         };
-        self.catalog.overwrite(&self.address, |_| Some(record.clone())).await?;
+        self.write(&record).await?;
         self.expire_the_dead(reading, &mut others).await?;
 
         self.note_trouble((skew > GREATEST_SKEW).then(|| format!("this broker's clock is {skew} off the database's")));
         self.renew(reading, &record, &others);
         Ok(())
+    }
+
+    async fn write(&self, record: &BrokerRecord) -> keylane_store::Result<()> {
+        let (written, was_expired) = (self.view.read().expires_at, AtomicBool::new(false));
+        let replace = |found: Option<BrokerRecord>| {
+            was_expired
+                .fetch_or(found.is_some_and(|it| it.instance == self.instance && it.expires_at < written), Relaxed);
+            Some(record.clone())
+        };
+        let outcome = self.catalog.overwrite(&self.address, replace).await;
+        if was_expired.into_inner() {
+            tracing::warn!("a peer took this broker for dead, and may have served its streams");
+            self.view.change(|view| view.contested_until = Some(Instant::now() + LIFETIME.to_std()));
+        }
+        outcome.map(drop)
     }
 
     /// It is done in the store, so that all brokers agree on who owns their streams now.
@@ -334,6 +353,10 @@ impl Membership {
                 alive.map(|other| other.address.as_str().into()).chain(present.then(|| self.address.clone())).collect();
             let instances: Vec<_> = others.iter().map(|other| other.instance.clone()).collect();
             changed |= live != view.live || instances != view.instances;
+            // Each change has idle owners check their fence. The first that is past that time counts too.
+            changed |= view.contested_until.is_some();
+            view.contested_until.take_if(|until| *until <= Instant::now());
+            view.expires_at = own.expires_at;
             (view.reading, view.live, view.instances) = (Some(reading), live, instances);
         });
         if changed {
@@ -354,7 +377,24 @@ fn entrance(now: Time, predecessor: Option<&BrokerRecord>, others: &[BrokerRecor
 
 #[cfg(test)]
 mod tests {
+    use keylane_store::{Memory, System};
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_broker_that_a_peer_found_dead_counts_that_as_a_change() {
+        let catalog = Catalog::new(Arc::new(Memory::new(Arc::new(System))), Arc::new(System));
+        let membership = Membership::new(catalog.clone(), Arc::new(System), "b".into());
+        membership.beat().await.unwrap();
+        membership.beat().await.unwrap();
+        assert!(membership.view.read().contested_until.is_none());
+
+        let before = *membership.changes().read();
+        let expire = |found: Option<BrokerRecord>| found.map(|it| BrokerRecord { expires_at: Time::default(), ..it });
+        catalog.overwrite("b", expire).await.unwrap();
+        membership.beat().await.unwrap();
+        assert!(*membership.changes().read() > before);
+    }
 
     #[test]
     fn brokers_that_start_together_enter_together() {

@@ -59,6 +59,10 @@ pub(crate) struct Upgrades {
     pub stop: CancellationToken,
 }
 
+trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Transport for T {}
+
 pub(super) struct Connection {
     pub server: Arc<Server>,
     pub welcome: Welcome,
@@ -82,9 +86,16 @@ impl Connection {
         }
     }
 
-    async fn speak(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, first_request_by: Instant) {
-        let (Server { routes, bounds, .. }, has_asked) = (&*self.server, AtomicBool::new(false));
+    async fn speak(self, stream: impl Transport, first_request_by: Instant) {
         let upgrades = TaskTracker::new();
+        // An upgrade that has failed learns of that only when its HTTP connection is dropped.
+        self.speak_http(stream, first_request_by, &upgrades).await;
+        upgrades.close();
+        upgrades.wait().await;
+    }
+
+    async fn speak_http(self, stream: impl Transport, first_request_by: Instant, upgrades: &TaskTracker) {
+        let (Server { routes, bounds, .. }, has_asked) = (&*self.server, AtomicBool::new(false));
         let service = service_fn(|request: Request<Incoming>| {
             has_asked.store(true, Relaxed);
             let mut request = request.map(|body| linger::wrap(Body::new(body)));
@@ -122,7 +133,5 @@ impl Connection {
                 let _ = connection.await;
             }
         }
-        upgrades.close();
-        upgrades.wait().await;
     }
 }

@@ -74,22 +74,21 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     /// After a call that is dropped, the link is only good for [`Self::drain`].
     pub async fn next(&mut self) -> io::Result<Frame> {
         loop {
-            let frame = timeout(LONGEST_SILENCE, self.any()).await??;
-            if frame.kind != PULSE {
-                return Ok(frame);
+            let head = async {
+                io::Result::Ok((self.0.read_u16().await?, self.0.read_u64().await?, self.0.read_u32().await?))
+            };
+            let (kind, id, length) = timeout(LONGEST_SILENCE, head).await??;
+            if length as usize > FRAME_BYTES {
+                return Err(io::ErrorKind::InvalidData.into());
+            }
+            let mut body = vec![0; length as usize];
+            for part in body.chunks_mut(INLINE_BYTES) {
+                timeout(LONGEST_SILENCE, self.0.read_exact(part)).await??;
+            }
+            if kind != PULSE {
+                return Ok(Frame { kind, id, body: body.into() });
             }
         }
-    }
-
-    async fn any(&mut self) -> io::Result<Frame> {
-        let (kind, id, length) =
-            (self.0.read_u16().await?, self.0.read_u64().await?, self.0.read_u32().await? as usize);
-        if length > FRAME_BYTES {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        let mut body = vec![0; length];
-        self.0.read_exact(&mut body).await?;
-        Ok(Frame { kind, id, body: body.into() })
     }
 
     /// Waits for the other end to close. Closing with unread bytes could take the last replies with it.
@@ -104,7 +103,9 @@ pub(super) async fn write(to: impl AsyncWrite + Unpin, frames: &mut UnboundedRec
     while let Some(first) = timeout(PULSE_EVERY, frames.recv()).await.unwrap_or(Some(Frame::bare(PULSE, 0))) {
         // Tasks that are ready add their frames meanwhile, so that one write takes them all.
         tokio::task::yield_now().await;
-        for Frame { kind, id, body } in [first].into_iter().chain(std::iter::from_fn(|| frames.try_recv().ok())) {
+        // Only those that wait now, since it is a flush that shows the connection to be moving.
+        let more = (0..frames.len()).map_while(|_| frames.try_recv().ok());
+        for Frame { kind, id, body } in [first].into_iter().chain(more) {
             to.write_u16(kind).await?;
             to.write_u64(id).await?;
             to.write_u32(body.len() as u32).await?;

@@ -112,7 +112,8 @@ pub(crate) async fn set(call: &Call<'_>, Set { queue_url, attributes }: Set) -> 
     if of.name.is_fifo() && changes.shortens_delay(&of) && call.session.depth(&of.queue).await?.scheduled > 0 {
         return Err(Kind::InvalidAttributeValue.because(
             "With a lower DelaySeconds, new messages would overtake those that are delayed now. \
-             Stop sending until ApproximateNumberOfMessagesDelayed is 0, and then lower it.",
+             Stop sending until ApproximateNumberOfMessagesDelayed is 0, and then lower it. \
+             If only native timers wait, change `sqs.delay` in the subscription's settings.",
         ));
     }
     call.session.revise_queue(&of.queue, changes.retention, |spec| changes.apply(spec)).await?;

@@ -130,6 +130,7 @@ impl Catalog {
         let (stream_slot, mut stream) = self.readable_stream(project, &settings).await?;
         let is_awaited =
             settings.stream_project.is_none() && settings.stream == *name && std::mem::take(&mut stream.awaits_reader);
+        let was_awaited = slot.record.as_ref().is_some_and(|it| it.predates_stream && it.name == it.settings.stream);
         let stored_identity = identity_slot.record.clone().or_else(|| {
             let (found, created_at) = (slot.record.as_ref()?, self.environment.now());
             Some(Identity {
@@ -158,7 +159,9 @@ impl Catalog {
             orders: asked.orders.clone(),
             managed_by: author.resource(),
             retained: false,
-            predates_stream: is_awaited || asked.at.is_some_and(|asked_at| asked_at <= stream.created_at),
+            predates_stream: is_awaited
+                || was_awaited
+                || asked.at.is_some_and(|asked_at| asked_at <= stream.created_at),
         };
         if identity_slot.record.is_some() && slot.record.as_ref() == Some(&record) {
             return Ok((Vec::new(), Declared { record, effect: Effect::Unchanged }));

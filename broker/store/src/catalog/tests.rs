@@ -267,6 +267,7 @@ async fn only_the_first_subscription_that_a_stream_was_made_for_starts_at_its_fi
         catalog.declare_subscription(&project, to, &spec, &Author::Api, None).await.unwrap().record.predates_stream
     };
     assert_eq!((subscribe(&name("other")).await, subscribe(&own).await), (false, true));
+    assert!(subscribe(&own).await);
     catalog.delete_subscription(&project, &own, &Author::Api).await.unwrap();
     assert!(!subscribe(&own).await);
 }
