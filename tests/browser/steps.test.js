@@ -143,7 +143,7 @@ test("follow-ups that are stuck are counted by each deletion that affects them, 
   await sees(page, "Deleted stream emails.");
 
   const watcher = await signIn(t, shop, "/subscriptions/billing", await shop.newKey({ observe: ["billing"] }));
-  await sees(row(watcher, "emails"), "That stream has been deleted.");
+  await sees(row(watcher, "emails"), "That stream was deleted, or never made.");
   assert.equal(await watcher.getByText("Discard…").count(), 0);
 
   const { forwarding } = await shop.stats("billing");
