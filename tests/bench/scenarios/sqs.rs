@@ -17,7 +17,7 @@ use crate::{
 const CALLERS: u64 = 50;
 const BATCH: u64 = 10;
 const ROUND_MESSAGES: u64 = 150_000;
-const SAME_CALLS_RATIO: Target = Target::AtLeast(0.6);
+const NATIVE_RATIO: Target = Target::AtLeast(0.6);
 
 pub fn run(scale: Scale) -> Vec<Figure> {
     let [native_rig, alike_rig, rig] = &[(); 3].map(|()| Rig::start(&[]));
@@ -37,8 +37,8 @@ pub fn run(scale: Scale) -> Vec<Figure> {
         ],
     );
     let ratios = [
-        Figure::new("native_ratio", sqs.rate() / native.rate()),
-        Figure::new("same_calls_ratio", sqs.rate() / alike.rate()).against(SAME_CALLS_RATIO),
+        Figure::new("native_ratio", sqs.rate() / native.rate()).against(NATIVE_RATIO),
+        Figure::new("same_calls_ratio", sqs.rate() / alike.rate()),
     ];
     results.iter().flat_map(Results::rate_figures).chain(ratios).collect()
 }
