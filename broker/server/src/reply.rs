@@ -21,10 +21,14 @@ impl From<Problem> for Failure {
     }
 }
 
+pub(crate) fn status_of(problem: &Problem) -> StatusCode {
+    StatusCode::from_u16(problem.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+}
+
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let Self(problem) = self;
-        let status = StatusCode::from_u16(problem.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let status = status_of(&problem);
         let mut response =
             (status, [(header::CONTENT_TYPE, "application/problem+json")], json_bytes(&problem)).into_response();
         if problem.code.is_temporary() {

@@ -43,9 +43,12 @@ impl Queue {
 
     /// Whether its stream was made for it.
     pub fn owns_stream(&self) -> bool {
-        let (stream, own) = (&self.stream, &self.subscription);
-        stream.made_for_reader && (&stream.project, &stream.name) == (&own.project, &own.name)
+        is_made_for(&self.stream, &self.subscription.project, self.name())
     }
+}
+
+fn is_made_for(stream: &StreamRecord, project: &Name, queue: &Name) -> bool {
+    stream.made_for_reader && (&stream.project, &stream.name) == (project, queue)
 }
 
 /// A caller may know of a queue if it may send to it, or has any scope on it.
@@ -118,10 +121,7 @@ impl Session {
         self.counted(catalog.ensure_own_stream(project, name, &stream).await)?;
         self.close_predecessors(name).await?;
         let found = self.resolve(Named::Stream(name), Source::Store).await?.stream;
-        let retention = asked.filter(|asked| *asked != found.settings.retention);
-        if retention.is_some() && (!found.made_for_reader || self.has_other_readers(&found, name).await?) {
-            return Err(shared_retention(name));
-        }
+        let retention = self.new_retention(&found, name, asked).await?;
         let only_new = |present: Option<_>| match present {
             None => Ok(spec.clone()),
             Some(_) => Err(Code::AlreadyExists.because(format!("Subscription `{name}` exists."))),
@@ -147,10 +147,8 @@ impl Session {
         revise: impl Fn(&mut SubscriptionSpec),
     ) -> Result<(), Problem> {
         self.require_manage().await?;
-        let (name, retention) = (queue.name(), retention.filter(|asked| *asked != queue.stream().retention));
-        if retention.is_some() && (!queue.owns_stream() || self.has_other_readers(&queue.stream, name).await?) {
-            return Err(shared_retention(&queue.settings().stream));
-        }
+        let name = queue.name();
+        let retention = self.new_retention(&queue.stream, name, retention).await?;
         let revised = |present: Option<SubscriptionSpec>| {
             let mut spec = present.ok_or_else(|| no_subscription(name))?;
             revise(&mut spec);
@@ -158,6 +156,22 @@ impl Session {
         };
         self.counted(self.node().catalog().revise_subscription(&self.project, name, revised).await)?;
         self.bring_into_force(name, retention).await
+    }
+
+    /// The retention that is asked for, if it is a change. A queue may make one only to a stream that is its alone.
+    async fn new_retention(
+        &self,
+        stream: &StreamRecord,
+        queue: &Name,
+        asked: Option<Duration>,
+    ) -> Result<Option<Duration>, Problem> {
+        let retention = asked.filter(|asked| *asked != stream.settings.retention);
+        if retention.is_some()
+            && (!is_made_for(stream, &self.project, queue) || self.has_other_readers(stream, queue).await?)
+        {
+            return Err(shared_retention(&stream.name));
+        }
+        Ok(retention)
     }
 
     async fn has_other_readers(&self, stream: &StreamRecord, own: &Name) -> Result<bool, Problem> {

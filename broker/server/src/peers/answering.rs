@@ -29,7 +29,7 @@ use crate::{
     extract::{PROJECT_HEADER, bearer, read},
     listener::Upgrades,
     metrics,
-    reply::{Reply, json_bytes, json_response},
+    reply::{Reply, json_bytes, json_response, status_of},
 };
 
 /// A request that was within the limit, with room for how it is spelled again and for the settings beside it.
@@ -144,7 +144,7 @@ impl Answerer {
         let started = Instant::now();
         let (status, reply) = match self.run(&frame).await {
             Ok(reply) => (StatusCode::OK, reply),
-            Err(it) => (StatusCode::from_u16(it.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), json_bytes(&it)),
+            Err(problem) => (status_of(&problem), json_bytes(&problem)),
         };
         metrics::record("POST", CALL_ROUTE, status, started);
         (status, admission::counted(reply))
