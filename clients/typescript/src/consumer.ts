@@ -14,7 +14,7 @@ import { isFinal, type KeylaneError } from "./errors.js";
 import type { BatchOptions, Message, StepBatch, StepBatchHandler, Stop, StopOptions } from "./handlers.js";
 import { handle } from "./handling.js";
 import { encode } from "./json.js";
-import { leaseLost, Leases } from "./leases.js";
+import { leaseLost, Leases, Loss } from "./leases.js";
 import { checkOptions, checkSurplus } from "./options.js";
 import { blame, toNack, verdictOn } from "./outcomes.js";
 import { path } from "./paths.js";
@@ -282,8 +282,8 @@ export class Consumer {
   }
 
   async #handle({ deliveries, receipt }: Lease): Promise<void> {
-    const lost = new AbortController();
-    const effects = new Effects(deliveries.map(unwrap), lost.signal, this.#drafter);
+    const lost = new Loss();
+    const effects = new Effects(deliveries.map(unwrap), lost, this.#drafter);
     const { messages, receipts } = effects;
     this.#leases.hold(receipt, lost);
     const failure = await this.#attempt([...messages], lost);
@@ -311,7 +311,7 @@ export class Consumer {
   /** Takes the steps of a lease's first `count` messages. */
   async #step(receipt: string, effects: Effects, count: number): Promise<Stepped> {
     // Steps may queue for longer than acks do. The handler has ended, so it is not told if the lease is lost.
-    this.#leases.hold(receipt, new AbortController());
+    this.#leases.hold(receipt, new Loss());
     try {
       if (effects.needsStream) this.#stream ??= (await this.#persist<Subscription>("GET", this.#route, {})).stream;
       const steps = effects.steps(count, (stream) => stream === this.#stream);
@@ -341,12 +341,12 @@ export class Consumer {
   }
 
   /** Resolves when the handler ends or is abandoned, to its failure if it has one. */
-  #attempt(messages: StepBatch, lost: AbortController): Promise<{ thrown: unknown; wasLost: boolean } | undefined> {
+  #attempt(messages: StepBatch, lost: Loss): Promise<{ thrown: unknown; wasLost: boolean } | undefined> {
     return new Promise((resolve) => {
       const end = (failure?: { thrown: unknown }) => {
         clearTimeout(timer);
         this.#running.delete(abandon);
-        resolve(failure && { ...failure, wasLost: lost.signal.aborted });
+        resolve(failure && { ...failure, wasLost: lost.isAborted });
       };
       const abandon = (thrown: Error) => {
         end({ thrown });

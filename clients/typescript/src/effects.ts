@@ -29,6 +29,22 @@ interface Recorded {
   state?: string;
 }
 
+type HasSignal = Pick<AbortController, "signal">;
+
+const LEASE = Symbol("lease");
+
+/** One for all messages, since an object with a getter of its own is slow. It can be copied and set as a field can. */
+const SIGNAL: PropertyDescriptor & ThisType<{ [LEASE]: HasSignal }> = {
+  get() {
+    return this[LEASE].signal;
+  },
+  set(value: unknown) {
+    Object.defineProperty(this, "signal", { value, writable: true, enumerable: true, configurable: true });
+  },
+  enumerable: true,
+  configurable: true,
+};
+
 /** The effects on the messages of one lease. */
 export class Effects {
   readonly messages: StepBatch;
@@ -39,19 +55,21 @@ export class Effects {
   #isClosed = false;
   #needsStream = false;
 
-  constructor(deliveries: Delivery[], signal: AbortSignal, drafter: Drafter) {
+  constructor(deliveries: Delivery[], lease: HasSignal, drafter: Drafter) {
     this.#drafter = drafter;
     this.receipts = deliveries.map(({ receipt }) => receipt);
     this.messages = deliveries.map((delivery, index) => {
       const { key, headers, state = null } = delivery;
       const publish = (to: string, message: FollowUpOptions) => this.#publish(index, { key, headers }, to, message);
-      // Not enumerable, so that a copy of a message is data alone. Bound, so that a handler can destructure them.
-      return Object.defineProperties(Object.assign(delivery, { state, traceparent: headers.traceparent, signal }), {
-        publish: method("publish", publish),
-        setState: method("setState", (value: unknown) => this.#setState(index, value)),
-        clearState: method("clearState", () => this.#setState(index, null)),
-        cancelTimer: method("cancelTimer", (name: string) => this.#cancelTimer(index, name)),
-      });
+      Object.assign(delivery, { state, traceparent: headers.traceparent });
+      Object.defineProperty(delivery, LEASE, { value: lease });
+      Object.defineProperty(delivery, "signal", SIGNAL);
+      // Bound, so that a handler can destructure them.
+      addMethod(delivery, "publish", publish);
+      addMethod(delivery, "setState", (value: unknown) => this.#setState(index, value));
+      addMethod(delivery, "clearState", () => this.#setState(index, null));
+      addMethod(delivery, "cancelTimer", (name: string) => this.#cancelTimer(index, name));
+      return delivery;
     }) as StepBatch;
   }
 
@@ -121,9 +139,9 @@ export class Effects {
   }
 }
 
-/** A program may have a use of its own for the name. */
-function method(name: string, body: Method): PropertyDescriptor {
-  return { value: withoutSurplus(name, body), writable: true, configurable: true };
+/** Not enumerable, so that a copy of a message is data alone. A program may have a use of its own for the name. */
+function addMethod(message: Delivery, name: string, body: Method): void {
+  Object.defineProperty(message, name, { value: withoutSurplus(name, body), writable: true, configurable: true });
 }
 
 /** The broker cancels before it publishes, so a timer that the handler set and then cancelled is left out. */

@@ -8,12 +8,16 @@ import { checkIdentifier, isPlain, refusal, unwritable } from "./values.js";
 /** Node 20 cannot read or write raw numbers, so big ones pass through JSON as strings that start with this. */
 const MARK = randomUUID();
 const MARKED = new RegExp(`"${MARK}(-?\\d+)"`, "g");
+/** Spelled out, it lets V8 skip ahead, which is several times faster than a count or than `LONG_DIGITS`. */
+const SIXTEEN_DIGITS = new RegExp("\\d".repeat(16));
 const LONG_DIGITS = /[\s:,[]-?(?:\d{17}|9\d{15})/;
 const ESCAPE_QUOTE_OR_NUMBER = /\\.|"|-?\d[\d.eE+-]*/g;
 /** What these fields hold is the user's, and keeps its names. */
 const OPAQUE = new Set(["payload", "headers", "state", "checkpoint", "tags"]);
 /** What these fields hold tells one lane, message or timer from another. */
 const IDENTIFIERS = new Set(["key", "key_prefix", "idempotency_key", "timer", "cancel_timers", "message_id"]);
+/** It stays small, since only the API's own fields are renamed. */
+const camelCased = new Map<string, string>();
 
 /** Throws a `TypeError` rather than change or drop a value. A property that is `undefined` is left out. */
 export function encode(value: unknown): string {
@@ -35,7 +39,8 @@ function faithfully(this: Record<string, unknown>, name: string, item: unknown):
 
 /** An integer that a number would round becomes a bigint. */
 export function decode(text: string): unknown {
-  return rename(LONG_DIGITS.test(text) ? parseExactly(text) : JSON.parse(text), camelCase);
+  const mayRound = SIXTEEN_DIGITS.test(text) && LONG_DIGITS.test(text);
+  return rename(mayRound ? parseExactly(text) : JSON.parse(text), camelCase);
 }
 
 function parseExactly(text: string): unknown {
@@ -51,10 +56,12 @@ function parseExactly(text: string): unknown {
 }
 
 function rename(value: unknown, spell: (name: string, item: unknown) => string): unknown {
-  if (typeof value !== "object" || value === null || types.isDate(value) || unwritable(value)) return value;
+  if (typeof value !== "object" || value === null) return value;
   if (Array.isArray(value)) return value.map((item) => rename(item, spell));
+  if (!isPlain(value) && (types.isDate(value) || unwritable(value))) return value;
   const renamed: Record<string, unknown> = {};
-  for (const [name, item] of Object.entries(value)) {
+  for (const name of Object.keys(value)) {
+    const item = (value as Record<string, unknown>)[name];
     renamed[spell(name, item)] = isOpaque(name, value) ? item : rename(item, spell);
   }
   return renamed;
@@ -73,5 +80,10 @@ export function outgoing(name: string, item: unknown): string {
 }
 
 function camelCase(name: string): string {
-  return name.includes("_") ? name.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase()) : name;
+  let spelled = camelCased.get(name);
+  if (spelled === undefined) {
+    spelled = name.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase());
+    camelCased.set(name, spelled);
+  }
+  return spelled;
 }

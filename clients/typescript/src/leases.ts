@@ -8,8 +8,25 @@ const BEATS_PER_LEASE = 3;
 
 type Extend = (receipts: string[]) => Promise<ReceiptResult[]>;
 
+/** An `AbortController` that is made only when its signal is asked for, which costs more than receiving a message. */
+export class Loss {
+  #controller: AbortController | undefined;
+
+  get signal(): AbortSignal {
+    return (this.#controller ??= new AbortController()).signal;
+  }
+
+  get isAborted(): boolean {
+    return this.#controller?.signal.aborted ?? false;
+  }
+
+  abort(reason: Error): void {
+    (this.#controller ??= new AbortController()).abort(reason);
+  }
+}
+
 export class Leases {
-  readonly #held = new Map<string, { lost: AbortController; confirmedAtBeat: number }>();
+  readonly #held = new Map<string, { lost: Loss; confirmedAtBeat: number }>();
   #timer: NodeJS.Timeout | undefined;
   #beat = 0;
 
@@ -18,7 +35,7 @@ export class Leases {
   }
 
   /** `lost` is aborted if the lease is. */
-  hold(receipt: string, lost: AbortController): void {
+  hold(receipt: string, lost: Loss): void {
     this.#held.set(receipt, { lost, confirmedAtBeat: this.#beat });
   }
 

@@ -61,7 +61,7 @@ export async function runBatchHandler<T = unknown, S = unknown>(
   if (messages.length === 0) throw new RangeError("a batch needs at least one message");
   const deliveries = messages.map((message, offset) => deliver(message, offset, lane));
   const { state } = throughJson({ state: lane.state ?? null });
-  const effects = new Effects(deliveries, lane.signal ?? new AbortController().signal, new Drafter(lane.codec));
+  const effects = new Effects(deliveries, { signal: lane.signal ?? new AbortController().signal }, new Drafter(lane.codec));
   const result: TestResult<S> = {
     outcome: "ack",
     error: undefined,

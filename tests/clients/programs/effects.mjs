@@ -72,6 +72,12 @@ async function helpers() {
   assert.equal((await run((message) => (kept = message).clearState(), { state: 1 })).state, null);
   assert.throws(() => kept.setState(1), /the handler has ended/);
   assert.equal((await run(() => assert.fail(), { signal: AbortSignal.abort() })).outcome, "release");
+
+  const [signal, other] = [AbortSignal.abort(), AbortSignal.abort()];
+  await run((message) => (kept = message), { signal });
+  for (const view of [kept, { ...kept }, Object.create(kept), new Proxy(kept, {})]) assert.equal(view.signal, signal);
+  kept.signal = other;
+  assert.equal({ ...kept }.signal, other);
 }
 
 async function bigState() {
