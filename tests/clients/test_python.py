@@ -1,6 +1,7 @@
 """What only Python can do to its clients."""
 
 import asyncio
+import contextvars
 import enum
 import itertools
 import logging
@@ -56,6 +57,7 @@ def test_a_key_with_aws_credentials_is_printed_without_its_secrets(keylane):
 def test_a_search_warns_of_the_streams_that_it_leaves_out(keylane, proxy, caplog):
     proxy.spoil("search", answer(200, '{"items": [], "next": null, "unsearched": ["orders"]}'))
     assert list(keylane.search("8891")) == []
+    keylane.flush()
     assert "did not answer: orders" in caplog.text
 
 
@@ -263,6 +265,43 @@ def test_an_asyncio_client_serves_several_loops_and_stops_from_any_thread(option
         for consumer in [consumers.get(timeout=PATIENCE) for _ in runs]:
             consumer.stop()
     assert ([run.result() for run in runs], sorted(api.payloads())) == ([None, None], [0, 1])
+
+
+def test_each_async_handler_starts_from_the_context_that_its_consumer_was_made_in(options, api):
+    tenant, seen = contextvars.ContextVar("tenant"), []
+
+    async def consume():
+        async def handle(message):
+            seen.append(tenant.get())
+            tenant.set(message.key)
+            if len(seen) == 3:
+                consumer.stop()
+
+        tenant.set("nobody")
+        async with AsyncKeylane(**options) as client:
+            consumer = client.consume("billing", handle, concurrency=1)
+            await asyncio.wait_for(consumer.wait(), PATIENCE)
+
+    api.subscribe()
+    api.publish("ann", "bob", "cy")
+    asyncio.run(consume())
+    assert seen == ["nobody"] * 3
+
+
+def test_lease_lost_is_an_event_whichever_of_its_methods_is_used_first():
+    for make, kind in ((testing.message, threading.Event), (testing.async_message, asyncio.Event)):
+        read, raised, cleared, printed = (make(1).lease_lost for _ in range(4))
+        raised.set()
+        cleared.clear()
+        assert isinstance(read, kind)
+        assert [event.is_set() for event in (read, raised, cleared)] == [False, True, False]
+        assert "unset" in repr(printed)
+
+    lost = testing.message(1).lease_lost
+    with ThreadPoolExecutor(4) as threads:
+        waits = [threads.submit(lost.wait, PATIENCE) for _ in range(4)]
+        lost.set()
+    assert [wait.result() for wait in waits] == [True] * 4
 
 
 def test_a_publish_is_sent_however_late_the_process_makes_it(program, api):

@@ -163,8 +163,8 @@ class AsyncKeylane:
 
         Returning acks them all. Raising nacks the first, or the one that a `FailedAt` names.
         """
-        runner = Tasks(checked(handler), Handling(subscription, self._drafter))
-        return self._consume(subscription, runner, Terms(max_per_key, concurrency, lease, name, timeout))
+        handler, terms = checked(handler), Terms(max_per_key, concurrency, lease, name, timeout)
+        return self._consume(subscription, Tasks(handler, Handling(subscription, self._drafter)), terms)
 
     async def receive(self, subscription: str, **options: Unpack[types.ReceiveOptions]) -> types.Received:
         """Leases messages for the caller to extend and settle. `consume` does all of that."""

@@ -9,8 +9,9 @@ import functools
 import itertools
 import logging
 import socket
+import threading
 from collections import deque
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import itemgetter
@@ -20,7 +21,7 @@ from ._consumer_calls import RECEIVE_MESSAGES, ConsumerCalls, StepsCannotRide
 from ._effects import Recording
 from ._outcomes import blame, to_nack
 from ._reports import report
-from ._runners import Runner, Running
+from ._runners import Runner
 from ._settlements import Failure, Rider, Settlement, take_riders
 from ._spelling import seconds, time_limit
 from ._transport import Transport
@@ -59,7 +60,9 @@ class Terms:
 class _Lease:
     batch: list[Delivery]
     recording: Recording
-    handler: Running
+    lost: threading.Event | asyncio.Event
+    """The event that the handler watches."""
+    cancel: Callable[[], object]
     confirmed_at_beat: int
     deadline: asyncio.TimerHandle | None
 
@@ -229,19 +232,19 @@ class AsyncConsumer:
     def _start(self, batch: list[Delivery]) -> None:
         receipt = batch[-1]["receipt"]
         recording = Recording(batch[0]["key"], [delivery.get("state") for delivery in batch], self._drafter)
-        handler = self._runner.start(batch, recording, functools.partial(self._on_handled, receipt))
+        lost, cancel = self._runner.start(batch, recording, functools.partial(self._on_handled, receipt))
         deadline = self._loop.call_later(self._timeout, self._time_out, receipt) if self._timeout else None
-        self._leases[receipt] = _Lease(batch, recording, handler, self._beat, deadline)
+        self._leases[receipt] = _Lease(batch, recording, lost, cancel, self._beat, deadline)
 
     def _time_out(self, receipt: str) -> None:
         self._abandon(receipt, TimeoutError(f"the handler did not end within {self._timeout:g}s"))
 
     def _abandon(self, receipt: str, cause: Exception) -> None:
         """Settles a lease without waiting for its handler, whose own end then counts for nothing."""
-        handler = self._leases[receipt].handler
+        lease = self._leases[receipt]
         self._on_handled(receipt, cause)
-        handler.lost.set()
-        handler.cancel()
+        lease.lost.set()
+        lease.cancel()
 
     def _on_handled(self, receipt: str, raised: BaseException | None) -> None:
         if self._drained.is_set() or not (lease := self._leases.pop(receipt, None)):
@@ -266,7 +269,7 @@ class AsyncConsumer:
         failed = lease.batch[index]
         if isinstance(raised, self._runner.exits):
             self._end_with(raised)
-        if lease.handler.lost.is_set() and not isinstance(raised, Verdict):
+        if lease.lost.is_set() and not isinstance(raised, Verdict):
             # It was told to stop, so the failure is not the message's.
             raised = Release()
         if not isinstance(raised, Verdict):
@@ -280,7 +283,7 @@ class AsyncConsumer:
                 self._beat = beat
                 for lease in self._leases.values():
                     if beat - lease.confirmed_at_beat >= _BEATS_PER_LEASE:
-                        lease.handler.lost.set()
+                        lease.lost.set()
                 if receipts := [*self._leases, *self._stepping]:
                     extensions.create_task(self._extend(receipts, beat, lease_seconds))
 
@@ -291,4 +294,4 @@ class AsyncConsumer:
             if result["status"] == "ok":
                 lease.confirmed_at_beat = max(lease.confirmed_at_beat, beat)
             else:
-                lease.handler.lost.set()
+                lease.lost.set()

@@ -1,27 +1,43 @@
 """What surrounds each run of a handler, on its thread or in its task: its span, and the decoding of its payloads."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 from ._drafts import Drafter
 from ._messages import AsyncMessage, Message
-from ._outcomes import blame
+from ._outcomes import blame, finish, finish_blocking
 from ._payloads import DecodeError, Encoded, decoded
 from ._tracing import UNTRACED
 from ._verdicts import FailedAt
 
 _Message = TypeVar("_Message", Message, AsyncMessage)
+Handler = Callable[[list[_Message]], object]
 
 
 class Handling(NamedTuple):
     subscription: str
     drafter: Drafter
 
-    def of(self, messages: list[_Message]) -> AbstractContextManager[list[_Message]]:
-        # A program that uses neither should not pay for a generator on every message.
-        is_plain = self.drafter.codec is None and self.drafter.tracer is UNTRACED
-        return nullcontext(messages) if is_plain else self._surround(messages)
+    def around_async(self, handler: Handler[AsyncMessage]) -> Handler[AsyncMessage]:
+        async def surrounded(messages: list[AsyncMessage]) -> None:
+            with self._surround(messages) as given:
+                await finish(handler(given))
+
+        return handler if self._is_plain else surrounded
+
+    def around_blocking(self, handler: Handler[Message]) -> Handler[Message]:
+        def surrounded(messages: list[Message]) -> None:
+            with self._surround(messages) as given:
+                if (result := handler(given)) is not None:
+                    finish_blocking(result)
+
+        return handler if self._is_plain else surrounded
+
+    @property
+    def _is_plain(self) -> bool:
+        """A program that uses neither should not pay for them on every message."""
+        return self.drafter.codec is None and self.drafter.tracer is UNTRACED
 
     @contextmanager
     def _surround(self, messages: list[_Message]) -> Iterator[list[_Message]]:

@@ -13,19 +13,29 @@ from .types import Delivery, PublishOptions
 _Event = TypeVar("_Event", threading.Event, asyncio.Event)
 
 
-class _Portable:
-    """Lets a message be pickled, as a process pool does. The copy is not told of a lease that is lost later."""
+class _Flag:
+    """An event that is set up at its first use, since that is costly and most handlers never look at it."""
+
+    _kind: type
+    __init__ = object.__init__
+
+    def __getattr__(self, name: str) -> Any:
+        # Threads may get here together, and must all end up with the same parts.
+        for part, value in vars(self._kind()).items():
+            vars(self).setdefault(part, value)
+        return object.__getattribute__(self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Lets a message be pickled, as a process pool does. The copy is not told of a lease that is lost later."""
         return type(self), ()
 
 
-class Flag(_Portable, threading.Event):
-    pass
+class Flag(_Flag, threading.Event):
+    _kind = threading.Event
 
 
-class AsyncFlag(_Portable, asyncio.Event):
-    pass
+class AsyncFlag(_Flag, asyncio.Event):
+    _kind = asyncio.Event
 
 
 @dataclass(slots=True)
@@ -82,8 +92,9 @@ class _Message(Generic[_Event]):
 
     @classmethod
     def _of(cls, deliveries: list[Delivery], recording: Recording, lease_lost: _Event) -> list[Self]:
-        return [
-            cls(
+        messages: list[Self] = []
+        for index, delivery in enumerate(deliveries):
+            message = cls(
                 delivery["id"],
                 delivery["offset"],
                 delivery["key"],
@@ -94,10 +105,10 @@ class _Message(Generic[_Event]):
                 delivery["fence"],
                 lease_lost,
                 content_type=delivery.get("content_type"),
-                _effects=effects,
+                _effects=recording.effects[index],
             )
-            for delivery, effects in zip(deliveries, recording.effects, strict=True)
-        ]
+            messages.append(message)
+        return messages
 
 
 class Message(_Message[threading.Event]):

@@ -1,20 +1,23 @@
 """Where handlers run: in tasks, or in threads. Either way their ends are reported on the event loop."""
 
 import asyncio
-import functools
+import contextvars
 import queue
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from types import CoroutineType
+from typing import Protocol, TypeVar
 
 from ._effects import Recording
-from ._handling import Handling
+from ._handling import Handler, Handling
 from ._messages import AsyncFlag, AsyncMessage, Flag, Message
 from ._outcomes import finish, finish_blocking
 from .types import Delivery
 
 OnEnd = Callable[[BaseException | None], None]
+# The event that a handler watches, and what cancels it.
+Running = tuple[threading.Event | asyncio.Event, Callable[[], object]]
 _Handler = TypeVar("_Handler")
 
 
@@ -23,12 +26,6 @@ def checked(handler: _Handler) -> _Handler:
     if not callable(handler):
         raise TypeError("the handler must be a function")
     return handler
-
-
-class Running(NamedTuple):
-    lost: threading.Event | asyncio.Event
-    """The event that the handler watches."""
-    cancel: Callable[[], object]
 
 
 class Runner(Protocol):
@@ -47,37 +44,52 @@ class Runner(Protocol):
 class Tasks:
     exits: tuple[type[BaseException], ...] = (SystemExit, KeyboardInterrupt)
 
-    def __init__(self, handler: Callable[[list[AsyncMessage]], object], handling: Handling) -> None:
-        self._handler, self._handling = handler, handling
+    def __init__(self, handler: Handler[AsyncMessage], handling: Handling) -> None:
+        self._handler = handling.around_async(handler)
+        self._loop = asyncio.get_running_loop()
+        # Reports start the next handlers, which must not inherit what an earlier one has set in its own context.
+        self._context = contextvars.copy_context()
+        self._ended: deque[tuple[OnEnd, BaseException | None]] = deque()
         # The loop holds its tasks only weakly.
-        self._tasks: set[asyncio.Task[BaseException | None]] = set()
+        self._tasks: dict[OnEnd, asyncio.Task[None]] = {}
 
     def start(self, deliveries: list[Delivery], recording: Recording, on_end: OnEnd) -> Running:
         lost = AsyncFlag()
+        messages = AsyncMessage._of(deliveries, recording, lost)
         # Not `create_task`: with an eager task factory, the handler could run before it is recorded.
-        task = asyncio.Task(self._handle(AsyncMessage._of(deliveries, recording, lost)))
-        self._tasks.add(task)
-        task.add_done_callback(functools.partial(self._report, on_end))
-        return Running(lost, task.cancel)
+        task = self._tasks[on_end] = asyncio.Task(self._handle(messages, on_end), loop=self._loop)
+        return lost, task.cancel
 
     def is_inside(self) -> bool:
-        return asyncio.current_task() in self._tasks
+        return asyncio.current_task() in self._tasks.values()
 
     def close(self) -> None:
-        for task in self._tasks:
+        for task in self._tasks.values():
             task.cancel()
 
-    async def _handle(self, messages: list[AsyncMessage]) -> BaseException | None:
+    async def _handle(self, messages: list[AsyncMessage], on_end: OnEnd) -> None:
         try:
-            with self._handling.of(messages) as given:
-                await finish(self._handler(given))
+            if isinstance(result := self._handler(messages), CoroutineType):
+                result = await result
+            if result is not None:
+                await finish(result)
+            self._ended.append((on_end, None))
         except BaseException as raised:
-            return raised
-        return None
+            self._ended.append((on_end, raised))
+        # One callback serves every handler that ends before the loop gets to it.
+        if len(self._ended) == 1 and not self._loop.is_closed():
+            self._loop.call_soon(self._report, context=self._context)
 
-    def _report(self, on_end: OnEnd, task: asyncio.Task[BaseException | None]) -> None:
-        self._tasks.remove(task)
-        on_end(asyncio.CancelledError() if task.cancelled() else task.result())
+    def _report(self) -> None:
+        try:
+            while self._ended:
+                on_end, raised = self._ended.popleft()
+                del self._tasks[on_end]
+                on_end(raised)
+        finally:
+            # A report that fails must not keep the others from being made.
+            if self._ended:
+                self._loop.call_soon(self._report)
 
 
 class Threads:
@@ -88,8 +100,8 @@ class Threads:
 
     exits: tuple[type[BaseException], ...] = ()
 
-    def __init__(self, handler: Callable[[list[Message]], object], handling: Handling) -> None:
-        self._handler, self._handling = handler, handling
+    def __init__(self, handler: Handler[Message], handling: Handling) -> None:
+        self._handler = handling.around_blocking(handler)
         self._jobs: queue.SimpleQueue[tuple[list[Message], OnEnd] | None] = queue.SimpleQueue()
         self._ended: deque[tuple[OnEnd, BaseException | None]] = deque()
         self._is_report_due = False
@@ -105,7 +117,7 @@ class Threads:
             self._threads.add(thread)
             thread.start()
         self._jobs.put((Message._of(deliveries, recording, lost), on_end))
-        return Running(lost, lost.set)
+        return lost, lost.set
 
     def is_inside(self) -> bool:
         return threading.current_thread() in self._threads
@@ -124,9 +136,8 @@ class Threads:
 
     def _handle(self, messages: list[Message]) -> BaseException | None:
         try:
-            with self._handling.of(messages) as given:
-                if (result := self._handler(given)) is not None:
-                    finish_blocking(result)
+            if (result := self._handler(messages)) is not None:
+                finish_blocking(result)
         except BaseException as raised:
             return raised
         return None
