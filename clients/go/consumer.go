@@ -139,7 +139,16 @@ func (c *consumer) start(deliveries []Delivery, slots int) {
 }
 
 func (c *consumer) work(ctx context.Context, l *lease) {
-	v := c.await(ctx, l)
+	if c.timeout > 0 || c.stopTimeout != nil {
+		c.conclude(ctx, l, c.await(ctx, l))
+		return
+	}
+	// Nothing can give up on the handler, so it needs no second goroutine to watch it.
+	l.handle(ctx, c.subscription, c.handler, c.log, func(v *verdict) { c.conclude(ctx, l, v) })
+}
+
+// conclude has a lease settled, once its handler has ended or been given up on.
+func (c *consumer) conclude(ctx context.Context, l *lease, v *verdict) {
 	var unread error
 	p := l.end(v, func(stream string) bool {
 		if c.stream.Load() == nil && unread == nil {
@@ -172,7 +181,7 @@ func (c *consumer) await(ctx context.Context, l *lease) *verdict {
 		overdue = time.After(c.timeout)
 	}
 	ended := make(chan *verdict, 1)
-	go l.handle(ctx, c.subscription, c.handler, c.log, ended)
+	go l.handle(ctx, c.subscription, c.handler, c.log, func(v *verdict) { ended <- v })
 
 	var v *verdict
 	select {

@@ -39,7 +39,7 @@ func (l *lease) receipt() string {
 
 // handle runs the handler between its hooks, and reports exactly once, however it ends.
 func (l *lease) handle(
-	ctx context.Context, subscription string, handler BatchHandler, log *slog.Logger, report chan<- *verdict,
+	ctx context.Context, subscription string, handler BatchHandler, log *slog.Logger, report func(*verdict),
 ) {
 	var ending *verdict
 	done := func(error) {}
@@ -55,7 +55,7 @@ func (l *lease) handle(
 			ending = verdictOf(err)
 		}
 		done(err)
-		report <- ending
+		report(ending)
 	}()
 	ctx, done = l.effects.encoder.hooks.beginHandle(ctx, subscription, l.messages)
 	err = handler(ctx, l.messages)

@@ -81,7 +81,7 @@ func TestAPanicIsLogged(t *testing.T) {
 	var logged bytes.Buffer
 	panics := func(context.Context, []*Message) error { panic("out of cheese") }
 	log := slog.New(slog.NewTextHandler(&logged, nil))
-	TestLane{}.lease([]TestMessage{{}}).handle(t.Context(), "billing", panics, log, make(chan *verdict, 1))
+	TestLane{}.lease([]TestMessage{{}}).handle(t.Context(), "billing", panics, log, func(*verdict) {})
 	if !strings.Contains(logged.String(), "out of cheese") {
 		t.Errorf("the log has %q", &logged)
 	}

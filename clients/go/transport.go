@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptrace"
 	"strconv"
@@ -18,7 +17,11 @@ import (
 	"keylane.dev/keylane.git/clients/go/internal/wire"
 )
 
-const userAgent = "keylane-go"
+const (
+	userAgent = "keylane-go"
+	// mostRoomAhead is how many bytes are set aside on the word of a reply's header.
+	mostRoomAhead = 1 << 20
+)
 
 // A transport makes calls over HTTP. Its copies share their connections.
 type transport struct {
@@ -82,8 +85,10 @@ func (t *transport) try(ctx context.Context, r request, body []byte, timeout tim
 	response, err := pool.RoundTrip(outgoing)
 	if err == nil {
 		defer response.Body.Close()
-		if body, err = io.ReadAll(response.Body); err == nil {
-			return t.read(response, body, reply)
+		// Growing it step by step would leave several times the reply's size as garbage.
+		text := bytes.NewBuffer(make([]byte, 0, min(response.ContentLength, mostRoomAhead)+bytes.MinRead))
+		if _, err = text.ReadFrom(response.Body); err == nil {
+			return t.read(response, text.Bytes(), reply)
 		}
 	}
 	if isConnected.Load() && ctx.Err() == nil {

@@ -60,6 +60,11 @@ func appendValue(out []byte, value reflect.Value) ([]byte, error) {
 			}
 		}
 		return appendJSON(out, known)
+	case []string:
+		// Receipts come by the hundred, and are written in one go. An invalid item is left for appendArray to name.
+		if known != nil && !slices.ContainsFunc(known, func(text string) bool { return !utf8.ValidString(text) }) {
+			return appendJSON(out, known)
+		}
 	case json.Marshaler:
 		return appendJSON(out, known)
 	}
