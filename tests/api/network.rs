@@ -5,12 +5,20 @@ use std::{
     process::Command,
 };
 
-use keylane_tests::{ADMIN_TOKEN, Authority, Client, Process, Store, eventually, keylane};
+use keylane_tests::{ADMIN_TOKEN, Authority, Client, Process, Store, eventually, free_addresses, keylane};
 use serde_json::json;
 
 /// Free in both families.
 fn free_ports<const N: usize>() -> [u16; N] {
-    [(); N].map(|()| TcpListener::bind("[::]:0").unwrap()).each_ref().map(|held| held.local_addr().unwrap().port())
+    free_addresses("::").map(|address| address.port())
+}
+
+#[test]
+fn a_free_address_is_kept_for_the_server_that_names_it() {
+    let [address] = free_addresses("127.0.0.1");
+    let mut others = (0..50_000).map(|_| TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    assert!(others.all(|other| other != address));
+    TcpListener::bind(address).unwrap();
 }
 
 fn answers(host: &str, port: u16, path: &str) -> bool {

@@ -13,6 +13,8 @@ mod interrupt;
 mod layout;
 mod mongodb;
 mod oldest;
+#[path = "../../tests/src/ports.rs"]
+mod ports;
 mod process;
 mod progress;
 mod released;

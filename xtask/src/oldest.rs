@@ -3,7 +3,6 @@
 
 use std::{
     fs::{self, File},
-    net::{Ipv4Addr, TcpListener},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -14,6 +13,7 @@ use tempfile::TempDir;
 
 use crate::{
     cargo,
+    ports::free_addresses,
     process::{Group, Run},
     progress::wait_until,
     system, tools,
@@ -72,7 +72,7 @@ impl ApiServer {
         system::install(&[("openssl", "openssl")])?;
         let files = TempDir::with_prefix_in("keylane-oldest-", system::scratch())?;
         let (etcd, mut server) = (programs.join("etcd"), Self { daemons: Vec::new(), files, programs });
-        let (etcd_port, port) = free_ports()?;
+        let [etcd_port, port] = free_addresses("127.0.0.1").map(|address| address.port());
         server.write_credentials(port)?;
 
         let etcd_url = format!("http://127.0.0.1:{etcd_port}");
@@ -168,13 +168,6 @@ impl ApiServer {
         command.env("KUBECACHEDIR", self.files.path().join("cache"));
         command
     }
-}
-
-/// Both are held at once, so that they differ.
-fn free_ports() -> Result<(u16, u16)> {
-    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-    let (first, second) = (bind()?, bind()?);
-    Ok((first.local_addr()?.port(), second.local_addr()?.port()))
 }
 
 #[cfg(test)]

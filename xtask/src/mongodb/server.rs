@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    net::{Ipv4Addr, SocketAddr, TcpListener},
+    net::SocketAddr,
     path::Path,
     process::Command,
 };
@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 use tempfile::TempDir;
 
 use super::wire;
-use crate::{process::Group, progress::wait_until};
+use crate::{ports::free_addresses, process::Group, progress::wait_until};
 
 const LOG: &str = "server.log";
 
@@ -42,7 +42,7 @@ impl Server {
     }
 
     fn start(mut command: Command, data: TempDir) -> Result<Self> {
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        let [address] = free_addresses("127.0.0.1");
         let log = File::create(data.path().join(LOG))?;
         command
             .args(["--nounixsocket", "--bind_ip", &address.ip().to_string(), "--port", &address.port().to_string()])
