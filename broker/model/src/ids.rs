@@ -114,8 +114,10 @@ pub struct MessageId {
 impl MessageId {
     /// The same id in the shape of a UUID. That has no room for the time of a scheduled message.
     pub fn uuid(self) -> String {
-        let digits = format!("{:016x}{:014x}", self.stream.0, self.position.0);
-        format!("{}-{}-4{}-8{}-{}", &digits[..8], &digits[8..12], &digits[12..15], &digits[15..18], &digits[18..])
+        let bits = u128::from(self.stream.0) << 56 | u128::from(self.position.0);
+        let mut digits = bits.to_be_bytes().into_iter().skip(1).flat_map(|byte| [byte >> 4, byte & 15]);
+        let mut digit = || digits.next().and_then(|digit| char::from_digit(digit.into(), 16)).unwrap_or_default();
+        "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx".chars().map(|it| if it == 'x' { digit() } else { it }).collect()
     }
 
     fn from_uuid(text: &str) -> Option<Self> {

@@ -54,19 +54,19 @@ pub fn api(
         .with_state(broker)
         .merge(description.clone())
         .merge(prefix.mount(pages.route_layer(middleware::from_fn(pages::admit)), description))
-        .route_layer(middleware::from_fn_with_state(gate.clone(), admission::issue_pass))
         .merge(probes::routes(readiness));
     // SDKs send to the root or to a queue's URL. No route takes either, so native calls pay nothing for this.
-    let door = Arc::new(sqs::Door { endpoint, gate });
+    let endpoint = Arc::new(endpoint);
     let or_sqs = |refuse: fn(Audience, &Parts) -> Response| {
-        let door = door.clone();
+        let endpoint = endpoint.clone();
         async move |request: Request| match request.into_parts() {
-            (parts, body) if keylane_sqs::is_meant(&parts) => door.serve(parts, body).await,
+            (parts, body) if keylane_sqs::is_meant(&parts) => sqs::serve(&endpoint, parts, body).await,
             (parts, _) => refuse(Audience::of(&parts.uri, &parts.headers), &parts),
         }
     };
     let routes = routes.fallback(or_sqs(unknown)).method_not_allowed_fallback(or_sqs(wrong_method));
-    routes.layer(middleware::from_fn(metrics::observe))
+    // One layer for both, since each layer copies those below it for every request.
+    routes.layer(middleware::from_fn(move |request, next| gate.with_pass(metrics::observe(request, next))))
 }
 
 /// The routes of a process that is not a broker.

@@ -6,12 +6,7 @@ mod shares;
 
 use std::{cell::RefCell, sync::Arc, time::Duration};
 
-use axum::{
-    body::Body,
-    extract::{Request, State},
-    middleware::Next,
-    response::Response,
-};
+use axum::body::Body;
 use bytes::Bytes;
 use keylane_api::{Budget, Hold};
 use keylane_model::{Problem, limits};
@@ -75,11 +70,6 @@ impl Pass {
         let place = self.share().hold(resource, 1);
         self.share().check(resource).map(|()| self.place = Some((resource, place)))
     }
-}
-
-/// The middleware of every route.
-pub(crate) async fn issue_pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    gate.with_pass(next.run(request)).await
 }
 
 /// Counts the request among those that its project has under way.
