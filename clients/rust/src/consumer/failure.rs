@@ -98,6 +98,12 @@ pub(super) struct Failed {
 }
 
 impl Failed {
+    /// Whether it only gives the whole lease back, and so can share a call.
+    pub fn is_plain_release(&self) -> bool {
+        let Failure { action, error, after, .. } = &self.failure;
+        self.handled.is_none() && *action == NackAction::Release && error.is_none() && after.is_none()
+    }
+
     /// `receipts` are those of the whole lease.
     pub fn among(mut receipts: Vec<String>, failure: Failure) -> Self {
         let mut take = |index: usize| mem::take(&mut receipts[index]);

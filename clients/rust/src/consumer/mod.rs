@@ -104,6 +104,12 @@ where
         Self { allowed: Box::new(allowed), ..self }
     }
 
+    /// While over half of the slots have a handler, acks go out only this often, so that more of them share a commit.
+    /// It suits handlers that queue for something of their own.
+    pub fn linger(self, linger: Duration) -> Self {
+        Self { limits: TimeLimits { linger, ..self.limits }, ..self }
+    }
+
     /// How long a lane stays closed if this process dies. By default, the subscription's `lease` at the start.
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease: Some(lease), ..self }

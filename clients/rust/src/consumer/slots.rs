@@ -47,6 +47,7 @@ pub(super) type Allowed = Box<dyn Fn() -> usize + Send + Sync>;
 pub(super) struct TimeLimits {
     pub handler: Option<Duration>,
     pub stop: Option<Duration>,
+    pub linger: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -76,10 +77,14 @@ pub(super) struct Slots<H> {
     free: usize,
     leases: HashMap<task::Id, Lease>,
     cargo: Cargo,
+    /// Leases that are about to be given back together. Each still has its slot.
+    released: Vec<String>,
     /// The leases whose steps are in a call. They are still extended, since the broker may make a step wait for room.
     stepping: HashSet<String>,
     is_polling: bool,
-    is_exchanging: bool,
+    /// How many are under way, and when the last ones were sent.
+    exchanges: usize,
+    exchanged_at: Instant,
     beat: u64,
     refusal: Option<Error>,
     handlers: JoinSet<Result<(), Failure>>,
@@ -103,9 +108,11 @@ where
             free: concurrency,
             leases: HashMap::new(),
             cargo: Cargo::default(),
+            released: Vec::new(),
             stepping: HashSet::new(),
             is_polling: false,
-            is_exchanging: false,
+            exchanges: 0,
+            exchanged_at: Instant::now(),
             beat: 0,
             refusal: None,
             handlers: JoinSet::new(),
@@ -121,6 +128,7 @@ where
         let mut is_stop_asked = false;
         loop {
             let due = [self.abandon_overdue(), self.exchange()].into_iter().flatten().min();
+            self.release();
             self.poll();
             let is_out_of_time = self.stop_by.is_some_and(|at| at.elapsed() >= LAST_CALLS);
             if is_out_of_time {
@@ -174,21 +182,35 @@ where
 
     /// Sends the acks and steps, or says when they are due if they are still being gathered.
     fn exchange(&mut self) -> Option<Instant> {
-        if self.is_exchanging || self.cargo.slots() == 0 {
+        if self.exchanges > 0 || self.cargo.slots() == 0 {
             return None;
         }
-        let due = self.leases.values().map(|lease| lease.started_at + GATHERING).max();
-        let due = due.filter(|due| *due > Instant::now());
-        if due.is_none() {
-            let count = fitting(self.cargo.riders.iter().map(|rider| &rider.steps[..]));
-            let riders: Vec<_> = self.cargo.riders.drain(..count).collect();
+        let (now, is_busy) = (Instant::now(), self.is_busy());
+        let gathered_at = || self.leases.values().map(|lease| lease.started_at + GATHERING).max();
+        let lingered_at = self.exchanged_at.checked_add(self.limits.linger).filter(|_| is_busy);
+        if let Some(due) = lingered_at.or_else(gathered_at).filter(|due| *due > now) {
+            return Some(due);
+        }
+        let count = fitting(self.cargo.riders.iter().map(|rider| &rider.steps[..]));
+        let mut riders: Vec<_> = self.cargo.riders.drain(..count).collect();
+        let mut usable = (self.free + self.cargo.acks.len() + riders.len()).saturating_sub(self.barred());
+        self.exchanged_at = now;
+        // A receive fills only so many slots. Those that go together share a commit.
+        while !riders.is_empty() || !self.cargo.acks.is_empty() {
+            let room = (limits::RECEIVE_MESSAGES as usize).saturating_sub(riders.len());
+            let acks = self.cargo.acks.split_off(self.cargo.acks.len().saturating_sub(room));
             let stepped = riders.iter().map(|rider| rider.receipt().to_owned()).collect();
-            let (calls, cargo) = (self.calls.clone(), Cargo { acks: mem::take(&mut self.cargo.acks), riders });
-            self.is_exchanging = true;
-            let refill = cargo.slots().min((self.free + cargo.slots()).saturating_sub(self.barred()));
+            let (calls, cargo) = (self.calls.clone(), Cargo { acks, riders: mem::take(&mut riders) });
+            let refill = cargo.slots().min(usable);
+            (self.exchanges, usable) = (self.exchanges + 1, usable - refill);
             self.spawn(Call::Exchange, cargo.slots(), stepped, async move { calls.exchange(cargo, refill).await });
         }
-        due
+        None
+    }
+
+    /// Whether it lingers, and has enough to do meanwhile.
+    fn is_busy(&self) -> bool {
+        !self.limits.linger.is_zero() && 2 * self.leases.len() > self.concurrency - self.barred()
     }
 
     /// The slots that have to stay free.
@@ -198,7 +220,9 @@ where
 
     fn poll(&mut self) {
         let usable = self.free.saturating_sub(self.barred());
-        if !self.is_polling && usable > 0 && !self.calls.is_stopping() {
+        // A busy consumer asks along with its acks, so that this takes no commit of its own.
+        let is_early = self.exchanges == 0 && self.cargo.slots() > 0 && self.is_busy();
+        if !self.is_polling && usable > 0 && !is_early && !self.calls.is_stopping() {
             let (calls, slots) = (self.calls.clone(), usable.min(limits::RECEIVE_MESSAGES as usize));
             self.is_polling = true;
             self.free -= slots;
@@ -208,9 +232,17 @@ where
         }
     }
 
+    fn release(&mut self) {
+        if !self.released.is_empty() {
+            let (calls, receipts) = (self.calls.clone(), mem::take(&mut self.released));
+            self.settle(receipts.len(), Vec::new(), async move { calls.nack(receipts, Failure::release()).await });
+        }
+    }
+
     fn end(&mut self, lease: Lease, outcome: Result<(), Failure>) {
         match lease.end(outcome) {
             Ending::Ack(receipt) => self.cargo.acks.push(receipt),
+            Ending::Fail(failed) if failed.is_plain_release() => self.released.push(failed.receipt),
             Ending::Fail(failed) => self.fail(1, failed),
             Ending::Step(handled) => self.step(handled),
         }
@@ -260,7 +292,7 @@ where
     fn on_reply(&mut self, Reply { call, slots, stepped, outcome }: Reply) {
         match call {
             Call::Poll => self.is_polling = false,
-            Call::Exchange => self.is_exchanging = false,
+            Call::Exchange => self.exchanges -= 1,
             Call::Settle => {}
         }
         for receipt in &stepped {
@@ -282,10 +314,8 @@ where
         refused.into_iter().for_each(|failed| self.fail(0, failed));
         if !self.calls.is_stopping() {
             leases.into_iter().for_each(|(lease, messages)| self.start(lease, messages));
-        } else if !leases.is_empty() {
-            let calls = self.calls.clone();
-            let receipts = leases.iter().map(|(lease, _)| lease.receipt().to_owned()).collect();
-            self.settle(leases.len(), Vec::new(), async move { calls.nack(receipts, Failure::release()).await });
+        } else {
+            self.released.extend(leases.iter().map(|(lease, _)| lease.receipt().to_owned()));
         }
     }
 
