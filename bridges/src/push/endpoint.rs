@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use http::{HeaderMap, Method, Request, Uri};
 use keylane_client::{
     Message,
-    model::{Name, wire::DeliveryDetails},
+    model::{self, Name, wire::DeliveryDetails},
 };
-use reqwest::{Certificate, Url, header::HeaderMap, redirect};
+use tokio::time::{Instant, timeout_at};
+use url::{Position, Url};
 
 use super::{
+    connections::{self, Connections},
     headers,
     redaction::Redaction,
     reply::{self, Verdict},
@@ -18,8 +21,6 @@ use crate::Stopped;
 
 const JSON: &str = "application/json";
 const LONGEST_CONNECT: Duration = Duration::from_secs(5);
-/// Under the 5 s after which common servers close an idle connection.
-const IDLE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Body {
@@ -42,8 +43,8 @@ pub struct Target {
 }
 
 pub(super) struct Endpoint {
-    http: reqwest::Client,
-    url: Url,
+    connections: Connections,
+    uri: Uri,
     signer: Signer,
     fixed: HeaderMap,
     redaction: Redaction,
@@ -53,42 +54,27 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     pub fn new(Target { url, secrets, headers, ca, timeout, body }: Target) -> Result<Self, Stopped> {
-        let url = (Url::parse(url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme())))
-            .ok_or_else(|| Stopped("the endpoint's URL must look like http://billing:8080/orders".into()))?;
+        let not_a_url = || Stopped("the endpoint's URL must look like http://billing:8080/orders".into());
+        let url = Url::parse(url.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = url.ok_or_else(not_a_url)?;
         if timeout.is_zero() {
             return Err(Stopped("the timeout must be longer than 0s".into()));
         }
-        let mut http = reqwest::Client::builder()
-            .user_agent(concat!("keylane-push/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            // It ends first, so that an endpoint that is down is never taken for one that is slow.
-            .connect_timeout(LONGEST_CONNECT.min(timeout / 2))
-            .pool_idle_timeout(IDLE)
-            .timeout(timeout);
-        if let Some(pem) = ca {
-            let found = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty());
-            http = http.tls_certs_only(
-                found.ok_or_else(|| Stopped("the endpoint's CA must be certificates in PEM form".into()))?,
-            );
-        } else if url.scheme() == "http" {
-            // An image may have no authorities at all.
-            http = http.tls_certs_only([]);
-        }
-        let http =
-            http.build().map_err(|error| Stopped(format!("cannot set up HTTP: {}", reply::root_cause(&error))))?;
-        let fixed = headers::fixed(&headers)?;
-        Ok(Self {
-            http,
-            redaction: Redaction::new(&url, &fixed),
-            url,
-            signer: Signer::new(&secrets)?,
-            fixed,
-            timeout,
-            body,
-        })
+        let uri = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
+        let uri = uri.parse().map_err(|_| not_a_url())?;
+        // It ends first, so that an endpoint that is down is never taken for one that is slow.
+        let connections = connections::to(&uri, ca.as_deref(), LONGEST_CONNECT.min(timeout / 2))?;
+        let given = headers::fixed(&headers)?;
+        let (redaction, fixed) = (Redaction::new(&url, &given), headers::of_url(&url, given));
+        Ok(Self { connections, uri, signer: Signer::new(&secrets)?, fixed, redaction, timeout, body })
     }
 
-    pub async fn call(&self, stream: &Name, message: &Message) -> Verdict {
+    /// For the messages of this stream.
+    pub fn of_stream(self, stream: &Name) -> Self {
+        Self { fixed: headers::of_stream(stream, self.fixed), ..self }
+    }
+
+    pub async fn call(&self, message: &Message) -> Verdict {
         let (content_type, body) = match self.body {
             Body::Payload => {
                 let default = if message.encoding().is_some() { "application/octet-stream" } else { JSON };
@@ -101,13 +87,17 @@ impl Endpoint {
                 (JSON, serde_json::to_vec(&whole).expect("a delivery is plain data"))
             }
         };
-        let headers = headers::of(message, stream, content_type, &body, &self.fixed, &self.signer);
-        let judged = match self.http.post(self.url.clone()).headers(headers).body(body).send().await {
-            Ok(response) => {
-                reply::judge(response, Some(message).filter(|_| self.body == Body::Message), &self.redaction).await
-            }
-            Err(error) => Err(error),
+        let headers = headers::of(message, content_type, &body, &self.fixed, &self.signer);
+        let mut request = Request::new(body.into());
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (Method::POST, self.uri.clone(), headers);
+        let (deadline, stepping) =
+            (Instant::now() + self.timeout, Some(message).filter(|_| self.body == Body::Message));
+        let judged = match timeout_at(deadline, self.connections.request(request)).await {
+            Ok(Ok(response)) => reply::judge(response, stepping, deadline, &self.redaction).await,
+            Ok(Err(error)) => Ok(reply::judge_silence(&error, &self.redaction)),
+            Err(elapsed) => Err(elapsed),
         };
-        judged.unwrap_or_else(|error| reply::judge_silence(&error, self.timeout, &self.redaction))
+        let timeout = model::Duration::from_std(self.timeout);
+        judged.unwrap_or_else(|_| Verdict::TimedOut(format!("the endpoint did not answer within {timeout}")))
     }
 }

@@ -1,15 +1,24 @@
 //! The headers of a call. What a publisher chose only ever goes into the value of one that push names. It is
 //! encoded, but for a content type, which the broker has held to printable ASCII.
 
+use std::{
+    fmt::{Display, Write},
+    iter,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 use keylane_client::model::{Name, wire::Delivery};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use url::{Position, Url};
 
 use super::signing::Signer;
 use crate::Stopped;
 
 /// As the HTTP binding of CloudEvents has it. All that is not ASCII is encoded too.
 const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
+const USUAL_BYTES: usize = 256;
 /// What a fixed header cannot be called, or start with.
 const RESERVED: [&str; 9] = [
     "ce-id",
@@ -39,35 +48,81 @@ pub(super) fn fixed(lines: &[String]) -> Result<HeaderMap, Stopped> {
     Ok(headers)
 }
 
+/// The user and the password in a URL, as basic authentication spells them.
+pub(super) fn credentials(url: &Url) -> Option<String> {
+    let both = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    (both != ":").then(|| STANDARD.encode(Vec::from_iter(percent_decode_str(&both))))
+}
+
+/// These two add what is the same in every call, unless a fixed header has given it.
+pub(super) fn of_url(url: &Url, mut fixed: HeaderMap) -> HeaderMap {
+    let usual = [
+        (header::HOST, url[Position::BeforeHost..Position::AfterPort].into()),
+        (header::ACCEPT, "*/*".into()),
+        (header::USER_AGENT, concat!("keylane-push/", env!("CARGO_PKG_VERSION")).into()),
+    ];
+    for (name, value) in
+        usual.into_iter().chain(credentials(url).map(|it| (header::AUTHORIZATION, format!("Basic {it}"))))
+    {
+        fixed.entry(name).or_insert(visible(value));
+    }
+    fixed
+}
+
+pub(super) fn of_stream(stream: &Name, mut fixed: HeaderMap) -> HeaderMap {
+    let source = visible(format!("/streams/{stream}"));
+    let [version, kind] = ["1.0", "dev.keylane.message"].map(HeaderValue::from_static);
+    for (name, value) in [("ce-specversion", version), ("ce-source", source), ("ce-type", kind)] {
+        fixed.entry(HeaderName::from_static(name)).or_insert(value);
+    }
+    fixed
+}
+
 pub(super) fn of(
     delivery: &Delivery,
-    stream: &Name,
     content_type: &str,
     body: &[u8],
     fixed: &HeaderMap,
     signer: &Signer,
 ) -> HeaderMap {
+    static NAMES: [HeaderName; 10] = [
+        HeaderName::from_static("content-type"),
+        HeaderName::from_static("webhook-signature"),
+        HeaderName::from_static("webhook-id"),
+        HeaderName::from_static("webhook-timestamp"),
+        HeaderName::from_static("ce-id"),
+        HeaderName::from_static("ce-subject"),
+        HeaderName::from_static("ce-time"),
+        HeaderName::from_static("keylane-attempt"),
+        HeaderName::from_static("keylane-fence"),
+        HeaderName::from_static("keylane-headers"),
+    ];
     let (id, timestamp) = (delivery.id.to_string(), keylane_client::model::Time::now().as_millis() / 1000);
     let own = form_urlencoded::Serializer::new(String::new()).extend_pairs(&delivery.headers).finish();
-    let mut headers = fixed.clone();
-    for (name, value) in [
-        ("content-type", Some(content_type.into())),
-        ("webhook-signature", signer.sign(&id, timestamp, body)),
-        ("webhook-id", Some(id.clone())),
-        ("webhook-timestamp", Some(timestamp.to_string())),
-        ("ce-specversion", Some("1.0".into())),
-        ("ce-id", Some(id)),
-        ("ce-source", Some(format!("/streams/{stream}"))),
-        ("ce-type", Some("dev.keylane.message".into())),
-        ("ce-subject", Some(utf8_percent_encode(delivery.key.as_str(), ENCODED).to_string())),
-        ("ce-time", Some(delivery.published_at.to_string())),
-        ("keylane-attempt", Some(delivery.attempt.to_string())),
-        ("keylane-fence", Some(delivery.fence.to_string())),
-        ("keylane-headers", Some(own).filter(|own| !own.is_empty())),
-    ] {
-        if let Some(value) = value {
-            headers.entry(name).or_insert(HeaderValue::try_from(value).expect("each is visible ASCII"));
-        }
+    let signature = signer.sign(&id, timestamp, body).unwrap_or_default();
+    let values: [&dyn Display; 10] = [
+        &content_type,
+        &signature,
+        &id,
+        &timestamp,
+        &id,
+        &utf8_percent_encode(delivery.key.as_str(), ENCODED),
+        &delivery.published_at,
+        &delivery.attempt,
+        &delivery.fence,
+        &own,
+    ];
+    let mut text = String::with_capacity(USUAL_BYTES);
+    let ends = values.map(|value| write!(text, "{value}").map_or(0, |()| text.len()));
+    let (text, mut headers) = (Bytes::from(text), HeaderMap::with_capacity(fixed.len() + NAMES.len() + 1));
+    fixed.iter().for_each(|(name, value)| _ = headers.append(name, value.clone()));
+    let spans = iter::once(0).chain(ends).zip(ends);
+    for (name, (start, end)) in NAMES.iter().zip(spans).filter(|(_, (start, end))| start < end) {
+        headers.entry(name).or_insert(visible(text.slice(start..end)));
     }
     headers
+}
+
+fn visible(text: impl Into<Bytes>) -> HeaderValue {
+    HeaderValue::from_maybe_shared(text.into()).expect("each is visible ASCII")
 }

@@ -1,5 +1,6 @@
 //! Delivering a subscription's messages to an HTTP endpoint. It is a consumer whose handler makes one request.
 
+mod connections;
 mod endpoint;
 mod headers;
 mod pacing;
@@ -25,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::endpoint::{Body, Target};
 use self::{
     endpoint::Endpoint,
-    pacing::{MOST_AHEAD, Pacing, Wait},
+    pacing::{LEAD, MOST_AHEAD, Pacing, Wait},
     reply::Verdict,
     tally::Tally,
 };
@@ -47,7 +48,6 @@ pub struct Push {
 
 struct Shared {
     endpoint: Endpoint,
-    stream: Name,
     pacing: Pacing,
     tally: Tally,
 }
@@ -69,7 +69,7 @@ impl Push {
         let settings = || read_settings(&hasty, &subscription, &monitor);
         let Some(first) = stop.run_until_cancelled(settings()).await.transpose()? else { return Ok(()) };
         let (pacing, tally) = (Pacing::new(concurrency, first.fairness), Tally::new(monitor.clone(), &subscription));
-        let shared = Arc::new(Shared { endpoint, stream: first.stream, pacing, tally });
+        let shared = Arc::new(Shared { endpoint: endpoint.of_stream(&first.stream), pacing, tally });
         let following = async {
             loop {
                 tokio::time::sleep(SETTINGS_PAUSE).await;
@@ -82,7 +82,7 @@ impl Push {
         };
         let (pacer, leases) = (shared.clone(), ((1 + MOST_AHEAD) * concurrency).min(limits::REQUEST_ITEMS));
         let consumer = client.consume(&subscription, |message| shared.clone().deliver(message));
-        let consumer = consumer.concurrency(leases).adapting(move || pacer.pacing.leases());
+        let consumer = consumer.concurrency(leases).linger(LEAD / 2).adapting(move || pacer.pacing.leases());
         tokio::select! {
             outcome = consumer.stop_timeout(GRACE).run_until(stop.cancelled()) => {
                 outcome.map_err(|error| stopped(&error))
@@ -119,7 +119,7 @@ impl Shared {
         let admitted = self.pacing.admit(&message.key, message.payload.as_json().len()).await;
         let call = admitted.map_err(|wait| wait.map_or_else(Failure::release, back_off))?;
         let started = Instant::now();
-        let verdict = match self.endpoint.call(&self.stream, &message).await {
+        let verdict = match self.endpoint.call(&message).await {
             Verdict::Refused(refusal) if refusal.status.is_none() && !self.pacing.note_drop(message.id) => {
                 Verdict::Failed(refusal.why)
             }

@@ -9,9 +9,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use http::StatusCode;
 use keylane_client::model::{Fairness, Key, MessageId, limits, wire::NackScope};
 use parking_lot::Mutex;
-use reqwest::StatusCode;
 use tokio::sync::Notify;
 
 use super::reply::Refusal;
@@ -24,9 +24,10 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const ECHO: Duration = Duration::from_secs(2);
 /// So many keys or groups that are refused alike, with no success between them, mean the endpoint as a whole.
 const SEVERAL: usize = 3;
-/// Messages are leased ahead of their calls only for about as long as a lease takes, and at most so many for each slot.
-const LEAD: Duration = Duration::from_millis(10);
-pub(super) const MOST_AHEAD: usize = 3;
+/// Messages are leased only about this long ahead of their calls, and at most so many for each slot. Half of it is
+/// spent gathering acks, and the rest covers the time that new leases take.
+pub(super) const LEAD: Duration = Duration::from_millis(40);
+pub(super) const MOST_AHEAD: usize = 15;
 /// A leased message that gets no slot in this time goes back, since a lease that runs out would cost it an attempt.
 const PATIENCE: Duration = Duration::from_millis(200);
 /// The payloads that are leased at once, if they are like the last ones.
@@ -166,7 +167,13 @@ impl Pacing {
             let average = &mut self.state.lock().bytes;
             *average = (*average + WEIGHT * (bytes as f64 - *average)).max(bytes as f64 / 4.0);
         }
-        tokio::time::timeout(PATIENCE, self.slot(key)).await.map_err(|_| None)?.map_err(Some)
+        let Ok(admitted) = tokio::time::timeout(PATIENCE, self.slot(key)).await else {
+            // Calls that hang have not yet counted in the average.
+            let seconds = &mut self.state.lock().seconds;
+            *seconds = seconds.max(PATIENCE.as_secs_f64());
+            return Err(None);
+        };
+        admitted.map_err(Some)
     }
 
     async fn slot(&self, key: &Key) -> Result<Call<'_>, Wait> {
@@ -362,7 +369,7 @@ mod tests {
             drop(state);
             pacing.leases()
         };
-        assert_eq!([leases(2.0, 0.0), leases(0.0001, 256.0), leases(0.0001, 4e6)], [4, 16, 2]);
+        assert_eq!([leases(2.0, 0.0), leases(0.0001, 256.0), leases(0.0001, 4e6)], [4, 64, 2]);
     }
 
     #[test]

@@ -1,8 +1,9 @@
 //! Keeping the endpoint's URL and fixed headers out of errors. Error pages often repeat them, and errors are stored.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use percent_encoding::percent_decode_str;
-use reqwest::{Url, header::HeaderMap};
+use http::HeaderMap;
+use url::Url;
+
+use super::headers::credentials;
 
 /// A shorter part of a URL or a header is too common a word to be taken for a secret.
 const SHORTEST_PART: usize = 6;
@@ -16,13 +17,8 @@ impl Redaction {
             headers.values().flat_map(|value| value.to_str()).flat_map(str::split_whitespace).map(String::from);
         let segments = url.path().split('/').chain(url.password()).chain([url.username()]).map(String::from);
         let queried = url.query_pairs().map(|(_, value)| value.into_owned());
-        let basic =
-            url.password().map(|password| percent_decode_str(&format!("{}:{password}", url.username())).collect());
-        let parts = values
-            .chain(basic.map(|bytes: Vec<u8>| STANDARD.encode(bytes)))
-            .chain(segments)
-            .chain(queried)
-            .filter(|part| part.len() >= SHORTEST_PART);
+        let parts =
+            values.chain(credentials(url)).chain(segments).chain(queried).filter(|part| part.len() >= SHORTEST_PART);
         let wholes = [url.host_str(), Some(url.path()), url.query()].into_iter().flatten().filter(|it| it.len() > 1);
         let mut secrets: Vec<_> = parts.chain(wholes.map(String::from)).collect();
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));

@@ -1,17 +1,23 @@
 //! What the endpoint's answer, or the lack of one, means for a message. No text here holds the endpoint's URL.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    error::Error,
+    time::{Duration, SystemTime},
+};
 
+use http::{Response, StatusCode, header};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper_util::client::legacy;
 use keylane_client::{
     Message,
     model::{
-        self, limits, parse,
+        limits, parse,
         wire::{FollowUp, Payload, TimerName},
     },
 };
-use reqwest::{Response, StatusCode, header};
 use serde::Deserialize;
-use tokio::time::timeout;
+use tokio::time::{Instant, error::Elapsed, timeout_at};
 
 use super::redaction::Redaction;
 
@@ -53,19 +59,22 @@ struct Effects {
 
 /// With `stepping`, a JSON reply becomes that message's effects.
 pub(super) async fn judge(
-    mut response: Response,
+    mut response: Response<Incoming>,
     stepping: Option<&Message>,
+    deadline: Instant,
     redaction: &Redaction,
-) -> reqwest::Result<Verdict> {
+) -> Result<Verdict, Elapsed> {
     let status = response.status();
     if let Some(message) = stepping.filter(|_| status.is_success()) {
-        let body = read(&mut response, STEP_BYTES).await?;
-        return Ok(
-            record(&body, message).map_or_else(|why| Verdict::Failed(redaction.apply(&why)), |()| Verdict::Delivered)
-        );
+        let body = timeout_at(deadline, read(response.body_mut(), STEP_BYTES)).await?;
+        return Ok(match body.map(|body| record(&body, message)) {
+            Ok(Ok(())) => Verdict::Delivered,
+            Ok(Err(why)) => Verdict::Failed(redaction.apply(&why)),
+            Err(error) => cut_off(&error),
+        });
     }
-    let body =
-        timeout(DRAINING, read(&mut response, DRAINED_BYTES)).await.ok().and_then(Result::ok).unwrap_or_default();
+    let body = timeout_at(deadline.min(Instant::now() + DRAINING), read(response.body_mut(), DRAINED_BYTES)).await;
+    let body = body.ok().and_then(Result::ok).unwrap_or_default();
     if status.is_success() {
         return Ok(Verdict::Delivered);
     }
@@ -79,31 +88,32 @@ pub(super) async fn judge(
     })
 }
 
-pub(super) fn judge_silence(error: &reqwest::Error, timeout: Duration, redaction: &Redaction) -> Verdict {
-    if error.is_connect() {
-        let cause = redaction.apply(&root_cause(error));
-        let advice = "; give the endpoint a certificate that its authority has issued, and not the authority's own";
-        return Verdict::Unreachable(cause.clone() + if cause.contains("CaUsedAsEndEntity") { advice } else { "" });
-    } else if error.is_timeout() {
-        return Verdict::TimedOut(format!("the endpoint did not answer within {}", model::Duration::from_std(timeout)));
+pub(super) fn judge_silence(error: &legacy::Error, redaction: &Redaction) -> Verdict {
+    if !error.is_connect() {
+        return cut_off(error);
     }
+    let cause = redaction.apply(&root_cause(error));
+    let advice = "; give the endpoint a certificate that its authority has issued, and not the authority's own";
+    Verdict::Unreachable(cause.clone() + if cause.contains("CaUsedAsEndEntity") { advice } else { "" })
+}
+
+fn cut_off(error: &(dyn Error + 'static)) -> Verdict {
     let why = format!("the connection ended without an answer: {}", root_cause(error));
     Verdict::Refused(Refusal { status: None, retry_after: None, why })
 }
 
-/// The outermost error would quote the URL.
-pub(super) fn root_cause(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
-    causes.last().map_or_else(|| "no cause is known".into(), ToString::to_string)
+/// The outer errors only say which layer noticed.
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |cause| (*cause).source()).last().unwrap_or(error).to_string()
 }
 
 /// It stops once it has more than `most`.
-async fn read(response: &mut Response, most: usize) -> reqwest::Result<Vec<u8>> {
+async fn read(reply: &mut Incoming, most: usize) -> hyper::Result<Vec<u8>> {
     let mut body = Vec::new();
     while body.len() <= most
-        && let Some(chunk) = response.chunk().await?
+        && let Some(frame) = reply.frame().await
     {
-        body.extend_from_slice(&chunk);
+        body.extend_from_slice(&frame?.into_data().unwrap_or_default());
     }
     Ok(body)
 }

@@ -110,7 +110,8 @@ pub async fn push(With { mut own, listen, process, connection }: With<PushArgs>)
         if !is_signed {
             tracing::warn!("KEYLANE_PUSH_SECRET is not set, so calls are not signed");
         }
-        push.run(config, monitor, stop).await
+        // On a worker, it starts each call without waking another thread.
+        tokio::spawn(push.run(config, monitor, stop)).await.expect("push does not panic")
     };
     run(listen, process, &connection, work).await
 }

@@ -1,17 +1,19 @@
 //! Push, with an endpoint that answers as each test needs.
 
 use std::{
+    io::{self, BufRead, BufReader, Write},
+    net::{SocketAddr, TcpListener, TcpStream},
     process::Command,
     sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        Arc, Mutex, RwLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     thread,
 };
 
 use keylane_tests::{
-    Answer, Call, Node, Process, Project, Stream, Subscription, assert_has, column, eventually, free_addresses, hook,
-    hook_at, number, text,
+    Answer, Authority, Call, Deployment, Node, Process, Project, Store, Stream, Subscription, assert_has, column,
+    eventually, free_addresses, hook, hook_at, number, text,
 };
 use serde_json::{Value, json};
 
@@ -176,6 +178,87 @@ fn it_leases_only_what_it_sends_so_a_crash_costs_no_other_message_an_attempt() {
     });
     eventually("the first calls are under way", || *calls.lock().unwrap() == 4);
     assert_eq!(team.billing.stats()["in_flight"], 4);
+}
+
+#[test]
+fn a_quick_endpoint_that_hangs_is_left_with_only_its_calls_leased_and_loses_nothing() {
+    let (team, gate) = (Team::new(json!({"lease": "1h"})), Arc::new(RwLock::new(())));
+    team.stream.publish_all(numbered(1000, 500));
+    team.stream.publish_all(numbered(1000, 500));
+    let (closed, waiting, count) = (gate.write().unwrap(), gate.clone(), AtomicUsize::new(0));
+    let _push = team.push("--timeout 1h", move |call| {
+        let _open = (count.fetch_add(1, Relaxed) >= 1000).then(|| waiting.read());
+        ok(call)
+    });
+    eventually("what was leased ahead has gone back", || {
+        team.calls_for("") == 1000 && (64..=80).contains(&number(&team.billing.stats()["in_flight"]))
+    });
+    drop(closed);
+    team.await_backlog(0);
+    assert_eq!((team.calls_for(""), number(&team.billing.stats()["dead_letters"])), (2000, 0));
+}
+
+#[test]
+fn a_user_and_a_password_in_the_url_are_sent_as_a_header_only() {
+    let team = Team::new(json!({}));
+    team.stream.publish("a", 0);
+    let url = hook(team.recording(ok));
+    let _push = Node::ready(team.command(&format!("{}?a=1#b", url.replace("//", "//ann:p%40ss@")), ""));
+    team.await_backlog(0);
+    let call = &team.calls.lock().unwrap()[0];
+    assert!(call.head.starts_with("POST /hook?a=1 HTTP/1.1"), "{}", call.head);
+    assert_eq!(
+        (call.header("authorization"), url),
+        ("Basic YW5uOnBAc3M=", format!("http://{}/hook", call.header("host")))
+    );
+}
+
+/// A proxy that joins every tunnel to this address, and the requests that it has got.
+fn tunnels_to(address: &str) -> (SocketAddr, Arc<Mutex<String>>) {
+    let (listener, asked) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(String::new())));
+    let (own, address, noted) = (listener.local_addr().unwrap(), address.to_owned(), asked.clone());
+    thread::spawn(move || {
+        for mut near in listener.incoming().flatten() {
+            let head = BufReader::new(&near).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            noted.lock().unwrap().extend(head.map(|line| line + "\n"));
+            near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            let far = TcpStream::connect(&address).unwrap();
+            for (mut from, mut to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
+                thread::spawn(move || io::copy(&mut from, &mut to));
+            }
+        }
+    });
+    (own, asked)
+}
+
+#[test]
+fn an_https_endpoint_needs_a_trusted_certificate_and_is_reached_directly_or_through_a_proxy() {
+    let (team, authority) = (Team::new(json!({})), Authority::generate());
+    let secret = authority.issue("localhost");
+    // Any server with TLS will do, and its 404 shows that a call arrived.
+    let server = Deployment::on(Store::under_test(), &[("KEYLANE_TLS_DIR", secret.path().to_str().unwrap())]);
+    let (host, (proxy, asked)) =
+        (server.broker.address().replace("127.0.0.1", "localhost"), tunnels_to(server.broker.address()));
+    let push = |ca: &Authority, proxy: &str, exempt: &str| {
+        let mut command = team.command(&format!("https://{host}/hook"), "");
+        command.envs([("KEYLANE_PUSH_CA", &*ca.pem()), ("HTTPS_PROXY", proxy), ("NO_PROXY", exempt)]);
+        command
+    };
+    let proxy = format!("http://ann:secret@{proxy}");
+    assert_stops(&mut Process::spawn(&mut push(&authority, "socks5://127.0.0.1:1", "")), &["HTTPS_PROXY"]);
+    let expect = |command, error| {
+        let mut push = Node::ready(command);
+        team.stream.publish("a", 0);
+        await_error(&push, error);
+        push.process.terminate();
+        assert!(push.process.wait().success());
+    };
+    expect(push(&Authority::generate(), &proxy, "localhost"), "invalid peer certificate");
+    expect(push(&authority, &proxy, "localhost"), "HTTP 404");
+    assert_eq!(*asked.lock().unwrap(), "");
+    expect(push(&authority, &proxy, ""), "HTTP 404");
+    let asked = asked.lock().unwrap();
+    assert!(asked.starts_with(&format!("CONNECT {host} ")) && asked.contains("Basic YW5uOnNlY3JldA=="), "{asked}");
 }
 
 #[test]
