@@ -37,7 +37,7 @@ pub(super) type Connections = Client<Connector<MaybeHttpsStream<TokioIo<TcpStrea
 /// `patience` is for a new connection, its tunnel and its handshake together.
 pub(super) fn to(endpoint: &Uri, ca: Option<&str>, patience: Duration) -> Result<Connections, Stopped> {
     let is_tls = endpoint.scheme() == Some(&Scheme::HTTPS);
-    let secured = Arc::new(HttpsConnector::from((route(endpoint, is_tls)?, trust(ca, is_tls)?)));
+    let secured = Arc::new(HttpsConnector::from((route(endpoint, is_tls, patience)?, trust(ca, is_tls)?)));
     let connect = service_fn(move |endpoint| {
         timeout(patience, HttpsConnector::clone(&secured).oneshot(endpoint))
             .map(|connected| connected.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into())))
@@ -47,9 +47,11 @@ pub(super) fn to(endpoint: &Uri, ca: Option<&str>, patience: Duration) -> Result
 }
 
 /// A plain endpoint is inside the network, and is called directly.
-fn route(endpoint: &Uri, is_tls: bool) -> Result<Connector<TokioIo<TcpStream>>, Stopped> {
+fn route(endpoint: &Uri, is_tls: bool, patience: Duration) -> Result<Connector<TokioIo<TcpStream>>, Stopped> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
+    // A host's addresses share this time, so one that is silent leaves some for the next.
+    tcp.set_connect_timeout(Some(patience));
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(KEEPALIVE));
     let Some(proxy) = Matcher::from_env().intercept(endpoint).filter(|_| is_tls) else {
@@ -57,7 +59,9 @@ fn route(endpoint: &Uri, is_tls: bool) -> Result<Connector<TokioIo<TcpStream>>, 
     };
     if proxy.uri().scheme() != Some(&Scheme::HTTP) {
         let advice = "or list the endpoint's host in NO_PROXY";
-        return Err(Stopped(format!("HTTPS_PROXY must look like http://proxy:3128; change it, {advice}")));
+        return Err(Stopped(format!(
+            "HTTPS_PROXY, or else ALL_PROXY, must look like http://proxy:3128; change it, {advice}"
+        )));
     }
     let tunnel = proxy.basic_auth().cloned().into_iter().fold(Tunnel::new(proxy.uri().clone(), tcp), Tunnel::with_auth);
     Ok(Connector::new(tunnel.map_err(BoxError::from)))
@@ -83,6 +87,7 @@ fn trust(ca: Option<&str>, is_tls: bool) -> Result<ClientConfig, Stopped> {
 
 fn authorities(pem: &str) -> Option<RootCertStore> {
     let mut roots = RootCertStore::empty();
-    CertificateDer::pem_slice_iter(pem.as_bytes()).try_for_each(|found| roots.add(found.ok()?).ok())?;
+    CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes())
+        .try_for_each(|found| roots.add(found.ok()?).ok())?;
     Some(roots).filter(|roots| !roots.is_empty())
 }

@@ -116,6 +116,8 @@ pub(super) fn of(
     let ends = values.map(|value| write!(text, "{value}").map_or(0, |()| text.len()));
     let (text, mut headers) = (Bytes::from(text), HeaderMap::with_capacity(fixed.len() + NAMES.len() + 1));
     fixed.iter().for_each(|(name, value)| _ = headers.append(name, value.clone()));
+    // hyper would leave it out for an empty body, which some servers refuse.
+    headers.insert(header::CONTENT_LENGTH, body.len().into());
     let spans = iter::once(0).chain(ends).zip(ends);
     for (name, (start, end)) in NAMES.iter().zip(spans).filter(|(_, (start, end))| start < end) {
         headers.entry(name).or_insert(visible(text.slice(start..end)));

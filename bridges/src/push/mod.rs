@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::endpoint::{Body, Target};
 use self::{
     endpoint::Endpoint,
-    pacing::{LEAD, MOST_AHEAD, Pacing, Wait},
+    pacing::{MOST_AHEAD, Pacing, Wait},
     reply::Verdict,
     tally::Tally,
 };
@@ -80,9 +80,12 @@ impl Push {
                 }
             }
         };
-        let (pacer, leases) = (shared.clone(), ((1 + MOST_AHEAD) * concurrency).min(limits::REQUEST_ITEMS));
+        let (pacer, gatherer) = (shared.clone(), shared.clone());
         let consumer = client.consume(&subscription, |message| shared.clone().deliver(message));
-        let consumer = consumer.concurrency(leases).linger(LEAD / 2).adapting(move || pacer.pacing.leases());
+        let consumer = consumer
+            .concurrency(((1 + MOST_AHEAD) * concurrency).min(limits::REQUEST_ITEMS))
+            .adapting(move || pacer.pacing.leases())
+            .lingering(move |leased| gatherer.pacing.linger(leased));
         tokio::select! {
             outcome = consumer.stop_timeout(GRACE).run_until(stop.cancelled()) => {
                 outcome.map_err(|error| stopped(&error))

@@ -26,8 +26,8 @@ const ECHO: Duration = Duration::from_secs(2);
 const SEVERAL: usize = 3;
 /// Messages are leased only about this long ahead of their calls, and at most so many for each slot. Half of it is
 /// spent gathering acks, and the rest covers the time that new leases take.
-pub(super) const LEAD: Duration = Duration::from_millis(40);
-pub(super) const MOST_AHEAD: usize = 15;
+const LEAD: Duration = Duration::from_millis(40);
+pub(super) const MOST_AHEAD: usize = 7;
 /// A leased message that gets no slot in this time goes back, since a lease that runs out would cost it an attempt.
 const PATIENCE: Duration = Duration::from_millis(200);
 /// The payloads that are leased at once, if they are like the last ones.
@@ -150,6 +150,11 @@ impl Pacing {
         let State { limit, seconds, bytes, .. } = *self.state.lock();
         let ahead = (LEAD.as_secs_f64() / seconds).min(MOST_AHEAD as f64);
         (limit * (1.0 + ahead)).min(MOST_BYTES / bytes) as usize
+    }
+
+    /// A key's next message waits for its ack, so acks are gathered only while that would wait for a slot anyway.
+    pub fn linger(&self, leased: usize) -> Duration {
+        if leased > self.limit().max(self.leases() / 2) { LEAD / 2 } else { Duration::ZERO }
     }
 
     /// Says whether this is the first time. A pod that goes away does it once, and a message that kills it every time.
@@ -369,7 +374,16 @@ mod tests {
             drop(state);
             pacing.leases()
         };
-        assert_eq!([leases(2.0, 0.0), leases(0.0001, 256.0), leases(0.0001, 4e6)], [4, 64, 2]);
+        assert_eq!([leases(2.0, 0.0), leases(0.0001, 256.0), leases(0.0001, 4e6)], [4, 32, 2]);
+    }
+
+    #[test]
+    fn acks_are_gathered_only_while_enough_messages_wait_for_a_slot() {
+        let pacing = Pacing::new(4, None);
+        let lingers = |leased| !pacing.linger(leased).is_zero();
+        assert_eq!([3, 4, 5].map(lingers), [false, false, true]);
+        pacing.state.lock().seconds = 0.0001;
+        assert_eq!([5, 16, 17].map(lingers), [false, false, true]);
     }
 
     #[test]

@@ -166,7 +166,7 @@ fn an_error_page_does_not_give_the_url_away_and_a_message_that_always_breaks_the
 }
 
 #[test]
-fn it_leases_only_what_it_sends_so_a_crash_costs_no_other_message_an_attempt() {
+fn it_leases_nothing_ahead_until_calls_have_proved_quick() {
     let (team, calls) = (Team::new(json!({"lease": "1h"})), Arc::new(Mutex::new(0)));
     team.stream.publish_all(numbered(40, 40));
     let counted = calls.clone();
@@ -196,6 +196,15 @@ fn a_quick_endpoint_that_hangs_is_left_with_only_its_calls_leased_and_loses_noth
     drop(closed);
     team.await_backlog(0);
     assert_eq!((team.calls_for(""), number(&team.billing.stats()["dead_letters"])), (2000, 0));
+}
+
+#[test]
+fn an_empty_body_has_a_length() {
+    let team = Team::new(json!({}));
+    team.stream.publish_all([json!({"key": "a", "payload": "", "encoding": "base64"})]);
+    let _push = team.push("", ok);
+    team.await_backlog(0);
+    assert_eq!(team.calls.lock().unwrap()[0].header("content-length"), "0");
 }
 
 #[test]
@@ -241,7 +250,8 @@ fn an_https_endpoint_needs_a_trusted_certificate_and_is_reached_directly_or_thro
         (server.broker.address().replace("127.0.0.1", "localhost"), tunnels_to(server.broker.address()));
     let push = |ca: &Authority, proxy: &str, exempt: &str| {
         let mut command = team.command(&format!("https://{host}/hook"), "");
-        command.envs([("KEYLANE_PUSH_CA", &*ca.pem()), ("HTTPS_PROXY", proxy), ("NO_PROXY", exempt)]);
+        let saved_on_windows = format!("\u{feff}{}", ca.pem().replace('\n', "\r\n"));
+        command.envs([("KEYLANE_PUSH_CA", &*saved_on_windows), ("HTTPS_PROXY", proxy), ("NO_PROXY", exempt)]);
         command
     };
     let proxy = format!("http://ann:secret@{proxy}");

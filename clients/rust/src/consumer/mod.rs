@@ -16,7 +16,7 @@ use keylane_model::{Label, Name, limits};
 
 use self::{
     calls::Calls,
-    slots::{Allowed, Slots, TimeLimits},
+    slots::{Pace, Slots, TimeLimits},
 };
 pub use self::{effects::EffectError, failure::Failure, message::Message};
 use crate::{Client, Error};
@@ -30,7 +30,7 @@ pub struct Consume<H, Input = Message> {
     input: fn(Vec<Message>) -> Input,
     max_per_key: u32,
     concurrency: usize,
-    allowed: Allowed,
+    pace: Pace,
     lease: Option<Duration>,
     name: Option<Label>,
     limits: TimeLimits,
@@ -82,7 +82,7 @@ where
             input,
             max_per_key,
             concurrency: 10,
-            allowed: Box::new(|| usize::MAX),
+            pace: Pace { allowed: Box::new(|| usize::MAX), linger: Box::new(|_| Duration::ZERO) },
             lease: None,
             // In a pod, this is the pod's name.
             name: env::var("HOSTNAME").ok().and_then(|name| name.parse().ok()),
@@ -101,13 +101,13 @@ where
 
     /// Leases no more messages at once than `allowed` says at the time, which may be fewer than the `concurrency`.
     pub fn adapting(self, allowed: impl Fn() -> usize + Send + Sync + 'static) -> Self {
-        Self { allowed: Box::new(allowed), ..self }
+        Self { pace: Pace { allowed: Box::new(allowed), ..self.pace }, ..self }
     }
 
-    /// While over half of the slots have a handler, acks go out only this often, so that more of them share a commit.
-    /// It suits handlers that queue for something of their own.
-    pub fn linger(self, linger: Duration) -> Self {
-        Self { limits: TimeLimits { linger, ..self.limits }, ..self }
+    /// Sends acks only as often as `linger` says for the number of running handlers, so that more of them share a
+    /// commit. It suits handlers that queue for something of their own. A third of the lease is the most that counts.
+    pub fn lingering(self, linger: impl Fn(usize) -> Duration + Send + Sync + 'static) -> Self {
+        Self { pace: Pace { linger: Box::new(linger), ..self.pace }, ..self }
     }
 
     /// How long a lane stays closed if this process dies. By default, the subscription's `lease` at the start.
@@ -142,15 +142,12 @@ where
     /// Like [`run`](Self::run), but once `stop` resolves it takes no more messages, and returns when the running
     /// handlers have ended and been settled. Dropping the future aborts them instead.
     pub async fn run_until(self, stop: impl Future) -> Result<(), Error> {
-        let Self { client, subscription, handler, input, max_per_key, concurrency, allowed, lease, name, limits } =
-            self;
+        let Self { client, subscription, handler, input, max_per_key, concurrency, pace, lease, name, limits } = self;
         tokio::pin!(stop);
         let calls = tokio::select! {
             calls = Calls::new(client, subscription, name, lease, max_per_key) => calls?,
             _ = &mut stop => return Ok(()),
         };
-        Slots::new(calls, move |messages| handler(input(messages)), (concurrency, allowed), limits)
-            .run_until(stop)
-            .await
+        Slots::new(calls, move |messages| handler(input(messages)), (concurrency, pace), limits).run_until(stop).await
     }
 }

@@ -40,14 +40,18 @@ const GATHERING: Duration = Duration::from_millis(1);
 /// How long past its limit a stop waits for the broker to take the last acks and releases.
 const LAST_CALLS: Duration = Duration::from_secs(2);
 
-/// How many of the slots may be in use just now.
-pub(super) type Allowed = Box<dyn Fn() -> usize + Send + Sync>;
+/// What a consumer asks of handlers that queue for something of their own.
+pub(super) struct Pace {
+    /// How many of the slots may be in use just now.
+    pub allowed: Box<dyn Fn() -> usize + Send + Sync>,
+    /// How seldom acks may go out while so many handlers run.
+    pub linger: Box<dyn Fn(usize) -> Duration + Send + Sync>,
+}
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct TimeLimits {
     pub handler: Option<Duration>,
     pub stop: Option<Duration>,
-    pub linger: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -73,7 +77,7 @@ pub(super) struct Slots<H> {
     /// When a stop gives up on the handlers.
     stop_by: Option<Instant>,
     concurrency: usize,
-    allowed: Allowed,
+    pace: Pace,
     free: usize,
     leases: HashMap<task::Id, Lease>,
     cargo: Cargo,
@@ -97,14 +101,14 @@ where
     H: Fn(Vec<Message>) -> F,
     F: Future<Output = Result<(), Failure>> + Send + 'static,
 {
-    pub fn new(calls: Calls, handler: H, (concurrency, allowed): (usize, Allowed), limits: TimeLimits) -> Self {
+    pub fn new(calls: Calls, handler: H, (concurrency, pace): (usize, Pace), limits: TimeLimits) -> Self {
         Self {
             calls: Arc::new(calls),
             handler,
             limits,
             stop_by: None,
             concurrency,
-            allowed,
+            pace,
             free: concurrency,
             leases: HashMap::new(),
             cargo: Cargo::default(),
@@ -185,9 +189,9 @@ where
         if self.exchanges > 0 || self.cargo.slots() == 0 {
             return None;
         }
-        let (now, is_busy) = (Instant::now(), self.is_busy());
+        let now = Instant::now();
         let gathered_at = || self.leases.values().map(|lease| lease.started_at + GATHERING).max();
-        let lingered_at = self.exchanged_at.checked_add(self.limits.linger).filter(|_| is_busy);
+        let lingered_at = self.linger().map(|linger| self.exchanged_at + linger);
         if let Some(due) = lingered_at.or_else(gathered_at).filter(|due| *due > now) {
             return Some(due);
         }
@@ -208,20 +212,21 @@ where
         None
     }
 
-    /// Whether it lingers, and has enough to do meanwhile.
-    fn is_busy(&self) -> bool {
-        !self.limits.linger.is_zero() && 2 * self.leases.len() > self.concurrency - self.barred()
+    /// A lease whose ack waits is no longer extended, so this is one beat at most.
+    fn linger(&self) -> Option<Duration> {
+        let linger = (self.pace.linger)(self.leases.len()).min(self.calls.lease / BEATS_PER_LEASE);
+        Some(linger).filter(|linger| !linger.is_zero() && !self.calls.is_stopping())
     }
 
     /// The slots that have to stay free.
     fn barred(&self) -> usize {
-        self.concurrency.saturating_sub((self.allowed)().max(1))
+        self.concurrency.saturating_sub((self.pace.allowed)().max(1))
     }
 
     fn poll(&mut self) {
         let usable = self.free.saturating_sub(self.barred());
-        // A busy consumer asks along with its acks, so that this takes no commit of its own.
-        let is_early = self.exchanges == 0 && self.cargo.slots() > 0 && self.is_busy();
+        // One that lingers asks along with its acks, so that this takes no commit of its own.
+        let is_early = self.exchanges == 0 && self.cargo.slots() > 0 && self.linger().is_some();
         if !self.is_polling && usable > 0 && !is_early && !self.calls.is_stopping() {
             let (calls, slots) = (self.calls.clone(), usable.min(limits::RECEIVE_MESSAGES as usize));
             self.is_polling = true;
