@@ -27,7 +27,7 @@ const SEVERAL: usize = 3;
 /// Messages are leased only about this long ahead of their calls, and at most so many for each slot. Half of it is
 /// spent gathering acks, and the rest covers the time that new leases take.
 const LEAD: Duration = Duration::from_millis(40);
-pub(super) const MOST_AHEAD: usize = 7;
+pub(super) const MOST_AHEAD: usize = 15;
 /// A leased message that gets no slot in this time goes back, since a lease that runs out would cost it an attempt.
 const PATIENCE: Duration = Duration::from_millis(200);
 /// The payloads that are leased at once, if they are like the last ones.
@@ -374,7 +374,7 @@ mod tests {
             drop(state);
             pacing.leases()
         };
-        assert_eq!([leases(2.0, 0.0), leases(0.0001, 256.0), leases(0.0001, 4e6)], [4, 32, 2]);
+        assert_eq!([leases(2.0, 0.0), leases(0.0001, 256.0), leases(0.0001, 4e6)], [4, 64, 2]);
     }
 
     #[test]
@@ -383,7 +383,7 @@ mod tests {
         let lingers = |leased| !pacing.linger(leased).is_zero();
         assert_eq!([3, 4, 5].map(lingers), [false, false, true]);
         pacing.state.lock().seconds = 0.0001;
-        assert_eq!([5, 16, 17].map(lingers), [false, false, true]);
+        assert_eq!([5, 32, 33].map(lingers), [false, false, true]);
     }
 
     #[test]
