@@ -66,9 +66,11 @@ impl Fault {
                 broker.restart();
             }
             Self::FreezeOwner => {
+                load.callers.note_frozen(Some(owner));
                 broker.node.process.freeze();
                 carry_on();
                 broker.node.process.thaw();
+                load.callers.note_frozen(None);
             }
             Self::StopOwner => {
                 broker.stop();

@@ -23,6 +23,7 @@ pub struct Callers {
     brokers: Vec<Client>,
     /// The broker that is out of rotation. Calls under way hold the lock.
     withdrawn: RwLock<Option<usize>>,
+    frozen: Mutex<Option<usize>>,
     ticks: AtomicU64,
     failures: Mutex<Vec<String>>,
 }
@@ -32,8 +33,8 @@ impl Callers {
     pub fn new(rig: &Rig) -> Self {
         let admins = rig.brokers.iter().map(|broker| broker.node.client().with_token(ADMIN_TOKEN));
         let brokers = admins.map(|admin| admin.with_header("keylane-project", PROJECT)).collect();
-        let (withdrawn, ticks, failures) = Default::default();
-        let callers = Self { brokers, withdrawn, ticks, failures };
+        let (withdrawn, frozen, ticks, failures) = Default::default();
+        let callers = Self { brokers, withdrawn, frozen, ticks, failures };
         callers.insist(0, "POST", "/v1/projects", &json!({"name": PROJECT}));
         callers
     }
@@ -42,6 +43,18 @@ impl Callers {
     /// way have been answered.
     pub fn withdraw(&self, broker: Option<usize>) {
         *self.withdrawn.write().unwrap() = broker;
+    }
+
+    /// Says which broker is about to be frozen, or with `None` that it runs again.
+    pub fn note_frozen(&self, broker: Option<usize>) {
+        *self.frozen.lock().unwrap() = broker;
+    }
+
+    /// The brokers to try in turn. A frozen one keeps a call until it thaws, so only its own callers go there.
+    /// Otherwise a few refusals could leave a stream with nobody to publish or to consume.
+    pub fn tries_from(&self, home: usize) -> impl Iterator<Item = usize> {
+        let is_frozen = |broker| *self.frozen.lock().unwrap() == Some(broker % BROKERS);
+        (home..home + BROKERS).filter(move |broker| *broker == home || !is_frozen(*broker))
     }
 
     /// The calls to `post` that got no answer, or a 503.

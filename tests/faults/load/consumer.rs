@@ -11,7 +11,6 @@ use rand::{random, random_bool, random_range};
 use serde_json::{Value, json};
 
 use super::{Callers, Flow, Manners, Outcome, flow::message};
-use crate::rig::BROKERS;
 
 /// How long it holds its leases, so that faults find some in flight.
 const WORK: Duration = Duration::from_millis(150);
@@ -101,7 +100,7 @@ impl Consumer<'_> {
         action: Action,
     ) -> Option<(Span, Value)> {
         let (path, mut first_start) = (format!("/v1/subscriptions/{}/{route}", self.subscription), None);
-        for broker in self.home..self.home + BROKERS {
+        for broker in self.callers.tries_from(self.home) {
             let (span, outcome) = self.callers.post(broker, &path, body);
             let (start, seen_at) = (*first_start.get_or_insert(span.start), clock::now());
             let record = |(index, leased): (usize, &Value)| {

@@ -58,7 +58,7 @@ pub fn publish(callers: &Callers, flow: &Flow, home: usize) {
     let request_id = with_request_id.then(|| drafts[0].payload.to_string());
     let body = json!({"messages": drafts.iter().map(Draft::json).collect::<Vec<_>>(), "request_id": request_id});
     let (tries, started) = (if with_idempotency_key || with_request_id { TRIES } else { 1 }, clock::now());
-    for broker in (home..home + tries).take_while(|_| clock::now() < started + clock::MINUTE) {
+    for broker in callers.tries_from(home).take(tries).take_while(|_| clock::now() < started + clock::MINUTE) {
         let (span, outcome) = callers.post(broker, &format!("/v1/streams/{}/messages/batch", flow.name), &body);
         let record = |(index, draft): (usize, &Draft)| Publish {
             span,
