@@ -1,10 +1,7 @@
 //! The headers of a call. What a publisher chose only ever goes into the value of one that push names. It is
 //! encoded, but for a content type, which the broker has held to printable ASCII.
 
-use std::{
-    fmt::{Display, Write},
-    iter,
-};
+use std::fmt::{Display, Write};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
@@ -85,42 +82,29 @@ pub(super) fn of(
     fixed: &HeaderMap,
     signer: &Signer,
 ) -> HeaderMap {
-    static NAMES: [HeaderName; 10] = [
-        HeaderName::from_static("content-type"),
-        HeaderName::from_static("webhook-signature"),
-        HeaderName::from_static("webhook-id"),
-        HeaderName::from_static("webhook-timestamp"),
-        HeaderName::from_static("ce-id"),
-        HeaderName::from_static("ce-subject"),
-        HeaderName::from_static("ce-time"),
-        HeaderName::from_static("keylane-attempt"),
-        HeaderName::from_static("keylane-fence"),
-        HeaderName::from_static("keylane-headers"),
-    ];
     let (id, timestamp) = (delivery.id.to_string(), keylane_client::model::Time::now().as_millis() / 1000);
     let own = form_urlencoded::Serializer::new(String::new()).extend_pairs(&delivery.headers).finish();
     let signature = signer.sign(&id, timestamp, body).unwrap_or_default();
-    let values: [&dyn Display; 10] = [
-        &content_type,
-        &signature,
-        &id,
-        &timestamp,
-        &id,
-        &utf8_percent_encode(delivery.key.as_str(), ENCODED),
-        &delivery.published_at,
-        &delivery.attempt,
-        &delivery.fence,
-        &own,
+    let fields: [(_, &dyn Display); _] = [
+        (header::CONTENT_TYPE, &content_type),
+        (const { HeaderName::from_static("webhook-signature") }, &signature),
+        (const { HeaderName::from_static("webhook-id") }, &id),
+        (const { HeaderName::from_static("webhook-timestamp") }, &timestamp),
+        (const { HeaderName::from_static("ce-id") }, &id),
+        (const { HeaderName::from_static("ce-subject") }, &utf8_percent_encode(delivery.key.as_str(), ENCODED)),
+        (const { HeaderName::from_static("ce-time") }, &delivery.published_at),
+        (const { HeaderName::from_static("keylane-attempt") }, &delivery.attempt),
+        (const { HeaderName::from_static("keylane-fence") }, &delivery.fence),
+        (const { HeaderName::from_static("keylane-headers") }, &own),
     ];
     let mut text = String::with_capacity(USUAL_BYTES);
-    let ends = values.map(|value| write!(text, "{value}").map_or(0, |()| text.len()));
-    let (text, mut headers) = (Bytes::from(text), HeaderMap::with_capacity(fixed.len() + NAMES.len() + 1));
+    let spans = fields.map(|(name, value)| (name, text.len()..write!(text, "{value}").map_or(0, |()| text.len())));
+    let (text, mut headers) = (Bytes::from(text), HeaderMap::with_capacity(fixed.len() + spans.len() + 1));
     fixed.iter().for_each(|(name, value)| _ = headers.append(name, value.clone()));
     // hyper would leave it out for an empty body, which some servers refuse.
     headers.insert(header::CONTENT_LENGTH, body.len().into());
-    let spans = iter::once(0).chain(ends).zip(ends);
-    for (name, (start, end)) in NAMES.iter().zip(spans).filter(|(_, (start, end))| start < end) {
-        headers.entry(name).or_insert(visible(text.slice(start..end)));
+    for (name, span) in spans.into_iter().filter(|(_, span)| !span.is_empty()) {
+        headers.entry(name).or_insert(visible(text.slice(span)));
     }
     headers
 }
