@@ -89,7 +89,7 @@ class Tasks:
         finally:
             # A report that fails must not keep the others from being made.
             if self._ended:
-                self._loop.call_soon(self._report)
+                self._loop.call_soon(self._report, context=self._context)
 
 
 class Threads:
