@@ -34,16 +34,16 @@ pub fn over_many_keys(scale: Scale) -> Traffic {
     Traffic { count: scale.of(traffic.lap().div_ceil(ROUNDS_A_LAP)), ..traffic }
 }
 
-/// A baseline takes a turn at 100 keys, with a broker and a MongoDB of its own.
+/// A baseline takes a turn at 100 keys. Each entrant at 100 keys has a broker and a MongoDB of its own.
 pub fn keys(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
-    let (rig, baseline) = (Rig::start(&[]), baseline.map(Rig::of_program));
+    let (rig, few_rig, baseline) = (Rig::start(&[]), Rig::start(&[]), baseline.map(Rig::of_program));
     let entrant = |rig: &Rig, name, traffic| {
         Entrant::cycling(rig, rig.queue(name, json!({})), traffic, Crew::BATCHED).variant(name)
     };
     let (few, many) =
         (Traffic { keys: 100, ..Traffic::new("key", scale.of(FEW_KEYS_MESSAGES)) }, over_many_keys(scale));
     let mut entrants = vec![
-        entrant(&rig, "keys_100", few.clone()),
+        entrant(&few_rig, "keys_100", few.clone()),
         entrant(&rig, "keys_10000", Traffic::new("key", many.count)),
         entrant(&rig, "keys_1000000", many),
     ];

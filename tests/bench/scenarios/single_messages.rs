@@ -2,7 +2,7 @@
 //! each step.
 //!
 //! RabbitMQ and NATS also have 256 publishers, each of which waits for one confirmation at a time. Their consumers hold
-//! 256 messages in all, on the few connections that suit them. A baseline has a broker and a MongoDB of its own.
+//! 256 messages in all, on the few connections that suit them. Keylane, a baseline and the queue have a MongoDB each.
 //!
 //! One target is against the MongoDB queue with as many publishers and consumers. Its consumers all try to claim the
 //! same message, so it also takes a turn with only a few of them. Its rounds are shorter, to take about as long.
@@ -34,11 +34,12 @@ pub fn traffic(count: u64) -> Traffic {
 
 pub fn run(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
     let (nats, nats_fsync, rabbitmq, rig) = (Nats::start(), Nats::with_fsync(), RabbitMq::start(), Rig::start(&[]));
-    let (mongodb, baseline) = (&BareMongoDb::connect(&rig), baseline.map(Rig::of_program));
+    let (stepwise_rig, baseline) = (Rig::start(&[]), baseline.map(Rig::of_program));
+    let mongodb = &BareMongoDb::connect(&stepwise_rig);
     let usual = traffic(scale.of(ROUND_MESSAGES));
     let keylane = |rig: &Rig| Entrant::cycling(rig, rig.queue("single", json!({})), usual.clone(), CREW);
     let stepwise = |consumers| {
-        Entrant::new(BareMongoDb::SYSTEM, rig.database_meter(), move |turn| {
+        Entrant::new(BareMongoDb::SYSTEM, stepwise_rig.database_meter(), move |turn| {
             mongodb.cycle_step_by_step(turn.share_of(&traffic(scale.of(STEPWISE_MESSAGES))), consumers)
         })
     };
