@@ -10,6 +10,7 @@ mod access;
 mod back_pressure;
 mod bridges;
 mod browsing;
+mod bundles;
 mod care;
 mod checkpoints;
 mod cli;

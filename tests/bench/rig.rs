@@ -51,6 +51,15 @@ impl Rig {
         Self::on(vec![Mongod::replica_set()], |store| Deployment::on(store, settings))
     }
 
+    /// With its database at format level 3, at which streams may have bundles.
+    pub fn upgraded(settings: &[(&str, &str)]) -> Self {
+        let rig = Self::start(settings);
+        let stream = rig.project.stream("raising", json!({}));
+        stream.raise_level();
+        rig.project.delete(&stream.path("")).expect(204);
+        rig
+    }
+
     pub fn with_members(count: usize) -> Self {
         Self::on(Mongod::replica_set_of(count), |store| Deployment::on(store, &[]))
     }

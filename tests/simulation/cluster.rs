@@ -10,7 +10,7 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use keylane_api::{Broker, BrokerOptions, NodeOptions, PeerError, Peers};
+use keylane_api::{Broker, BrokerOptions, Bundling, NodeOptions, PeerError, Peers};
 use keylane_lanes::{
     Entry,
     journal::{Fact, decode},
@@ -108,7 +108,7 @@ impl Environment for Process {
 
 pub struct Cluster {
     pub dice: Dice,
-    pub tally: Tally,
+    pub tally: Arc<Tally>,
     pub outages: Arc<Outages>,
     /// Cancelled once the first faults have subsided.
     pub calm: CancellationToken,
@@ -128,7 +128,7 @@ impl Cluster {
         let (store, lives) = (Arc::new(Memory::new(clock.clone())), || Mutex::new(Vec::new()));
         let cluster = Arc::new(Self {
             dice,
-            tally: Tally::default(),
+            tally: Arc::default(),
             outages: Arc::new(Outages::new(plan.habits.extending > 0)),
             calm: CancellationToken::new(),
             ticks: AtomicU64::new(1),
@@ -214,6 +214,7 @@ impl Cluster {
                 lane_bytes: self.lane_bytes,
                 reply_bytes: usize::MAX,
                 index_bytes: 1 << 20,
+                bundling: Bundling { neighbours: *self.dice.pick(&[1, 2, 8]), first_rows: 1 },
                 heartbeat_store: None,
             },
         };
@@ -240,7 +241,8 @@ impl Cluster {
 
     fn process(&self) -> (Arc<Process>, Arc<FaultyStore>) {
         let process = Process::new(self.dice.clone(), self.clock.began);
-        (process.clone(), Arc::new(FaultyStore { process, store: self.store.clone(), outages: self.outages.clone() }))
+        let (store, outages, tally) = (self.store.clone(), self.outages.clone(), self.tally.clone());
+        (process.clone(), Arc::new(FaultyStore { process, store, outages, tally }))
     }
 }
 

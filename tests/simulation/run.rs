@@ -100,4 +100,8 @@ async fn create_projects(cluster: &Arc<Cluster>) {
     for project in [PROJECT, READER] {
         admin.create_project(name(project)).await.expect("a project");
     }
+    // Without that, only the runs that use a later feature would have bundles.
+    if cluster.dice.percent(50) {
+        broker.node().require_level("The simulation").await.expect("every broker reads it");
+    }
 }

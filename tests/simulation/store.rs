@@ -11,12 +11,20 @@ use keylane_store::{
     Table, Transaction,
 };
 
-use crate::{cluster::Process, outages::Outages};
+use crate::{
+    cluster::Process,
+    outages::Outages,
+    tally::{Event, Tally},
+};
+
+/// The orders of rows from this number on are bundles.
+const BUNDLED: u64 = 16;
 
 pub struct FaultyStore {
     pub process: Arc<Process>,
     pub store: Arc<Memory>,
     pub outages: Arc<Outages>,
+    pub tally: Arc<Tally>,
 }
 
 impl FaultyStore {
@@ -118,6 +126,10 @@ impl Store for FaultyStore {
     }
 
     async fn transact(&self, transaction: Transaction) -> Result<bool> {
+        for (table, Row { key: RowKey([_, second, third, ..]), .. }) in &transaction.puts {
+            self.tally.count_if(*table == Table::Scheduled && *second >= BUNDLED, Event::ScheduleBundled);
+            self.tally.count_if(*table == Table::DeadLetters && *third >= BUNDLED, Event::LettersBundled);
+        }
         self.call(async |store| store.transact(transaction).await).await
     }
 

@@ -46,10 +46,12 @@ pub enum Event {
     Superseded,
     Lapsed,
     DiedOfAge,
+    LettersBundled,
+    ScheduleBundled,
 }
 
 impl Event {
-    const ALL: [Self; 40] = [
+    const ALL: [Self; 42] = [
         Self::Fault,
         Self::Delivery,
         Self::Overloaded,
@@ -90,6 +92,8 @@ impl Event {
         Self::Superseded,
         Self::Lapsed,
         Self::DiedOfAge,
+        Self::LettersBundled,
+        Self::ScheduleBundled,
     ];
 }
 

@@ -91,6 +91,23 @@ impl Stream {
         self.configure(json!({}));
     }
 
+    /// Raises the database to format level 3, with a setting that leaves no trace in the stream's format.
+    #[track_caller]
+    pub fn raise_level(&self) {
+        let capped = self.subscribe("raising", json!({"max_lease": "12h"}));
+        self.client.delete(&capped.path("")).expect(204);
+    }
+
+    /// Schedules enough messages for the stream to start bundling, if the level allows it, and expires them.
+    #[track_caller]
+    pub fn flood(&self) {
+        self.publish_all((0..BATCH_MESSAGES).map(|_| json!({"key": "flood", "payload": 0, "delay": "1ms"})));
+        eventually("they have fired", || self.stats()["scheduled"] == 0);
+        // This waits for the transaction after the one that called for bundles.
+        assert!(self.list("/scheduled").is_empty());
+        self.expire_all();
+    }
+
     #[track_caller]
     pub fn cancel(&self, message: &Value) -> Reply {
         self.client.delete(&self.path(&format!("/scheduled/{}", text(&message["id"]))))

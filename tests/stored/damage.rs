@@ -1,6 +1,6 @@
 //! A database that has lost or garbled a row. The engine is the same on both stores, so these use MongoDB.
 
-use keylane_tests::{Deployment, Subscription, assert_has, eventually, text};
+use keylane_tests::{Deployment, Stream, Subscription, assert_has, eventually, text};
 use mongodb::bson::{Bson, Document};
 use serde_json::{Value, json};
 
@@ -11,6 +11,8 @@ use crate::{
 
 /// The place of a snapshot's header among its parts.
 const HEADER: u64 = u64::MAX;
+/// The order of the bundles that point to scheduled messages by key.
+const BUNDLES_BY_KEY: u64 = 17;
 
 /// A number in a row's key: first its stream, then its journal entry.
 pub fn word(row: &Document, index: usize) -> u64 {
@@ -110,6 +112,19 @@ fn a_waiting_message_that_is_lost_stops_its_stream_and_costs_no_attempts() {
     assert_stopped(&deployment, &notes, &format!("entry {entry} is missing"));
     assert_has(billing.lane("after/retrying"), json!({"state": "ready", "attempt": 1}));
     eventually("the operator is told", || deployment.database().dump("reports").contains("is missing"));
+}
+
+#[test]
+fn a_damaged_bundle_is_named_to_the_calls_that_wait_for_it() {
+    let archive = Archive::current("mongodb-bundles");
+    let mut dump = archive.dump();
+    dump.collection("scheduled").iter_mut().filter(|row| word(row, 1) == BUNDLES_BY_KEY).for_each(garble);
+    let deployment = Deployment::on(dump.load(), &[]);
+    let orders = Stream::existing(&contents::client(&deployment, &archive.notes()), "orders");
+    orders.cancel(&orders.list("/scheduled")[70]).expect(204);
+    let reply = orders.client.get(&orders.path("/scheduled"));
+    assert!(text(&reply.refused(503, "unavailable")["detail"]).contains("a bundle of"), "{reply}");
+    orders.send(json!({"key": "a", "payload": 0})).expect(201);
 }
 
 fn remove_entry(dump: &mut Dump, key: &str) -> u64 {

@@ -4,6 +4,7 @@
 //! where `NAME` is the test that writes it, and never rewrite one that a release which is out has written.
 
 mod archive;
+mod bundles;
 mod care;
 mod contents;
 mod damage;
@@ -103,6 +104,22 @@ fn the_embedded_store_with_sqs_queues_opens_and_drains() {
 fn the_mongodb_database_with_sqs_queues_opens_and_drains() {
     for archive in Archive::all("mongodb-sqs") {
         sqs::drain(&Deployment::on(archive.dump().load(), &[]), &archive.notes());
+    }
+}
+
+#[test]
+fn the_embedded_store_with_bundles_opens_and_drains() {
+    for archive in Archive::all("embedded-bundles") {
+        bundles::drain(&Deployment::on(archive.unpack(), &[]), &archive.notes());
+    }
+}
+
+#[test]
+fn the_mongodb_database_with_bundles_opens_and_drains() {
+    for archive in Archive::all("mongodb-bundles") {
+        let mut dump = archive.dump();
+        assert!(["scheduled", "dead_letters"].iter().all(|table| (1..50).contains(&dump.collection(table).len())));
+        bundles::drain(&Deployment::on(dump.load(), &[]), &archive.notes());
     }
 }
 
@@ -215,6 +232,12 @@ fn write_the_databases_with_erasures_and_repairs() {
 #[ignore = "it writes the committed files"]
 fn write_the_databases_with_sqs_queues() {
     write("-sqs", &[], sqs::fill);
+}
+
+#[test]
+#[ignore = "it writes the committed files"]
+fn write_the_databases_with_bundles() {
+    write("-bundles", &[], bundles::fill);
 }
 
 fn write(suffix: &str, settings: &[(&str, &str)], fill: fn(&Deployment) -> Value) {

@@ -24,6 +24,7 @@ pub use keylane_engine::{
         dry_run::Counted,
         itemized::{ReceiveItems, ReceivedItem},
     },
+    storage::derived::Bundling,
 };
 pub use keylane_lanes::{Depth, Held, Obstacles, Restarts};
 

@@ -75,8 +75,8 @@ pub enum Appended {
     Fenced,
 }
 
-/// Every write is durable when it returns. Every read sees only what is durable, and all that this process wrote.
-/// The futures may be dropped at any point.
+/// Every write is durable when it returns. Every read sees only what is durable, all that this process wrote, and
+/// the rows that were written with a mark that it has read. The futures may be dropped at any point.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Checks that the store can keep Keylane's promises, and creates what is missing.

@@ -107,6 +107,20 @@ impl KeyRange {
     pub fn after(self, key: RowKey) -> Self {
         if key < self.first { self } else { Self { first: key, includes_first: false, ..self } }
     }
+
+    /// The start of this range, up to and with a key.
+    #[must_use]
+    pub fn through(self, key: RowKey) -> Self {
+        Self { last: self.last.min(key), ..self }
+    }
+
+    pub fn ends(self) -> [RowKey; 2] {
+        [self.first, self.last]
+    }
+
+    pub fn contains(self, key: RowKey) -> bool {
+        (self.first < key || self.includes_first && self.first == key) && key <= self.last
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use keylane_api::{Broker, BrokerOptions, NodeOptions};
+use keylane_api::{Broker, BrokerOptions, Bundling, NodeOptions};
 use keylane_model::{Code, Size};
 use keylane_server::{Bounds, HttpPeers, Server, Tls};
 use keylane_store::{Store, System};
@@ -89,6 +89,7 @@ impl Args {
                 lane_bytes: self.lane_memory.map_or(Ok(memory.lanes()), |size| size.0.try_into())?,
                 reply_bytes: bounds.reply_bytes,
                 index_bytes: memory.index(),
+                bundling: Bundling::USUAL,
                 heartbeat_store: Some(heartbeat_store),
             },
         };

@@ -7,6 +7,7 @@
 //! Latency is the median of single publishes and receives, on the loaded stream and on an empty one in turns.
 
 use keylane_model::{Duration, Time};
+use keylane_tests::Client;
 use serde_json::json;
 
 use crate::{
@@ -29,6 +30,7 @@ pub fn scheduled(scale: Scale) -> Vec<Figure> {
         queue.fill(&traffic);
         assert_eq!(stream.stats()["scheduled"], traffic.count);
         calls::wait_until_stored(&stream.client, &stream.path("/scheduled"));
+        vec![list_by_key(&stream.client, &stream.path("/scheduled"))]
     })
 }
 
@@ -38,6 +40,7 @@ pub fn dead_letters(scale: Scale) -> Vec<Figure> {
         load::cycle(queue, &traffic, Crew::DEAD_LETTERING);
         assert_eq!(subscription.stats()["dead_letters"], traffic.count);
         calls::wait_until_stored(&subscription.client, &subscription.path("/dead-letters"));
+        vec![list_by_key(&subscription.client, &subscription.path("/dead-letters"))]
     })
 }
 
@@ -49,12 +52,19 @@ pub fn idempotency_keys(scale: Scale) -> Vec<Figure> {
             let repeat = calls::post(&stream.client, &stream.path("/messages"), traffic.message(number), 200);
             assert!(repeat.json()["duplicate"] == true, "an idempotency key was forgotten: {repeat}");
         }
+        Vec::new()
     })
 }
 
+/// The slowest list by key: no page fills, so it reads the pointers of every bundle.
+fn list_by_key(client: &Client, list: &str) -> Figure {
+    let times = [(); 3].map(|()| timed(|| calls::get(client, &format!("{list}?key=absent"))).1);
+    Figure::new("list_by_key_ms", median(&times))
+}
+
 /// `store` puts the traffic in the queue, and leaves no backlog.
-fn weigh(traffic: &Traffic, store: impl FnOnce(&Queue)) -> Vec<Figure> {
-    let mut rig = Rig::start(&[("KEYLANE_CACHE_SIZE", &CACHE_BYTES.to_string())]);
+fn weigh(traffic: &Traffic, store: impl FnOnce(&Queue) -> Vec<Figure>) -> Vec<Figure> {
+    let mut rig = Rig::upgraded(&[("KEYLANE_CACHE_SIZE", &CACHE_BYTES.to_string())]);
     let [empty, loaded] = ["empty", "loaded"].map(|name| rig.queue(name, json!({})));
     let mut probe_a_fresh_broker = |earlier| {
         rig.deployment.broker.restart();
@@ -67,7 +77,7 @@ fn weigh(traffic: &Traffic, store: impl FnOnce(&Queue)) -> Vec<Figure> {
         (rig.resident_mib(), on_empty, on_loaded)
     };
     let (baseline, ..) = step("probe a fresh broker", || probe_a_fresh_broker(traffic.count));
-    step(&format!("store {}", traffic.count), || store(&loaded));
+    let lists = step(&format!("store {}", traffic.count), || store(&loaded));
     let (resident, on_empty, on_loaded) = step("probe another", || probe_a_fresh_broker(traffic.count + PROBES));
 
     let mut figures = vec![
@@ -75,6 +85,7 @@ fn weigh(traffic: &Traffic, store: impl FnOnce(&Queue)) -> Vec<Figure> {
         Figure::new("baseline_memory_mib", baseline),
         Figure::new("memory_growth_mib", resident - baseline).against(GROWTH_MIB),
     ];
+    figures.extend(lists);
     figures.extend(compare("publish", &on_empty.publish_ms, &on_loaded.publish_ms));
     figures.extend(compare("receive", &on_empty.receive_ms, &on_loaded.receive_ms));
     figures

@@ -51,7 +51,7 @@ const OPERATIONS: [Bulk; 2] = [
 ];
 
 pub fn run(scale: Scale) -> Vec<Figure> {
-    let mut rig = Rig::start(&[]);
+    let mut rig = Rig::upgraded(&[]);
     let traffic = Traffic::new("replayed", scale.of(MESSAGES));
     let count = traffic.count;
     let stream = rig.project.stream("crashing", json!({}));

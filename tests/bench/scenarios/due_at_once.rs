@@ -28,7 +28,7 @@ pub const SLOWEST_PER_SECOND: u64 = 8_000;
 const DEADLINE: Duration = Duration::from_secs(180);
 
 pub fn run(scale: Scale) -> Vec<Figure> {
-    let rig = Rig::start(&[]);
+    let rig = Rig::upgraded(&[]);
     let Queue { stream, subscription, .. } = rig.queue("due", json!({}));
     let count = scale.of(MESSAGES);
     let due = Time::now() + Duration::from_secs(3 + count / SLOWEST_PER_SECOND);

@@ -20,7 +20,7 @@ const MESSAGES: u64 = 1_000_000;
 const BASELINE_RATIO: Target = Target::AtLeast(4.0);
 
 pub fn run(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
-    let (rig, baseline) = (Rig::start(&[]), baseline.map(Rig::of_program));
+    let (rig, baseline) = (Rig::upgraded(&[]), baseline.map(Rig::of_program));
     let traffic = Traffic::new("doomed", scale.of(MESSAGES));
     let mut entrants = vec![redriving(&rig, &traffic)];
     entrants.extend(baseline.iter().map(|rig| redriving(rig, &traffic).variant("baseline")));

@@ -34,7 +34,7 @@ const FIRING_RATIO: Target = Target::AtLeast(0.3);
 const REARMING_RATIO: Target = Target::AtLeast(0.25);
 
 pub fn run(scale: Scale) -> Vec<Figure> {
-    let rig = Rig::start(&[]);
+    let rig = Rig::upgraded(&[]);
     let usual = Traffic::new("key", scale.of(ROUND_MESSAGES));
     // So that a small run also comes back to its keys.
     let traffic = Traffic { keys: scale.of(usual.keys).next_multiple_of(usual.publishers), ..usual };

@@ -161,3 +161,28 @@ fn a_released_owner_that_slept_through_an_interrupt_refuses_its_stream_and_loses
     eventually("the stream is served again", || stream.client.get(&stream.path("/messages")).status == 200);
     assert_nothing_is_lost(&billing, &leased);
 }
+
+#[test]
+#[ignore = "needs the released build; `cargo xtask test upgrade` runs it"]
+fn a_flood_leaves_the_way_back_open_at_level_2_and_a_stream_with_bundles_is_refused() {
+    let site = Site::start();
+    let mut broker = site.broker(Build::Present);
+    let project = site::project(&broker);
+    let [early, late] = ["early", "late"].map(|name| project.stream(name, json!({})));
+    let schedule = |stream: &Stream| {
+        stream.flood();
+        stream.publish_all((0..100).map(|_| json!({"key": "a", "payload": 0, "delay": "1h"})));
+        assert_eq!(stream.list("/scheduled").len(), 100);
+    };
+    schedule(&early);
+    assert!(site.newest_format() < 3 && site.level() == 2);
+    late.raise_level();
+    schedule(&late);
+    let billing = late.subscribe("billing", json!({}));
+
+    switch(&mut broker, Build::Released);
+    assert_eq!(early.list("/scheduled").len(), 100);
+    assert_too_new(&late, &billing);
+    switch(&mut broker, Build::Present);
+    assert_eq!(late.list("/scheduled").len(), 100);
+}

@@ -2,11 +2,7 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use keylane_lanes::{DeadGroup, journal::text_hash};
-use keylane_model::{
-    Time,
-    wire::{DeadLetter, DeadLetterDetails, DeadLetterGroup, DeadLettersQuery, Page, PageQuery},
-};
-use keylane_store::Direction;
+use keylane_model::wire::{DeadLetter, DeadLetterDetails, DeadLetterGroup, DeadLettersQuery, Page, PageQuery};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Pager};
@@ -89,8 +85,8 @@ impl Call for ListGroups {
 /// `None` if the group has been emptied since it was counted, or an erasure has yet to remove its example.
 async fn describe(letters: Letters<'_>, group: DeadGroup) -> Answer<Option<DeadLetterGroup>> {
     let signature = text_hash(group.signature.as_str());
-    let first = letters.group(signature, Time::default(), Direction::Forward, 1).await?.pop();
-    let last = letters.group(signature, Time::default(), Direction::Backward, 1).await?.pop();
+    let first = letters.oldest(signature, 1).await?.pop();
+    let last = letters.newest(signature).await?;
     let Some((first, last)) = first.zip(last) else { return Ok(None) };
     let example = letters.at(&[last.position]).await?.pop();
     if example.as_ref().is_some_and(|example| letters.is_hidden(example)) {

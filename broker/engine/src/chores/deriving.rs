@@ -1,17 +1,35 @@
 //! Writing dead letters, scheduled messages and operations as rows, behind the commits.
 
+use keylane_lanes::Stream;
 use keylane_model::Time;
-use keylane_store::catalog::Catalog;
+use keylane_store::catalog::{Catalog, LEVEL};
 
 use super::chore::{AT_ONCE, Chore};
-use crate::{base::Answer, owner::Owner};
+use crate::{
+    base::{Answer, Refusal},
+    owner::Owner,
+    storage::derived::Bundling,
+};
 
-pub(crate) struct Deriving(pub Catalog);
+pub(crate) struct Deriving {
+    pub catalog: Catalog,
+    pub bundling: Bundling,
+}
 
 impl Chore for Deriving {
     const NAME: &str = "deriving";
 
     async fn step(&mut self, owner: &Owner) -> Answer<Option<Time>> {
-        Ok(if owner.data().derive_some(&self.0).await? { AT_ONCE } else { None })
+        let outcome = owner.data().derive_some(&self.catalog, self.bundling).await;
+        *owner.data().derived.damage.lock() = outcome.clone().err().filter(|it| matches!(it, Refusal::Damaged(_)));
+        let Some(calls_for_bundles) = outcome? else { return Ok(None) };
+        // They never raise the level: a flood of dead letters after an upgrade must not bar the way back.
+        if calls_for_bundles
+            && self.catalog.level().await? >= LEVEL
+            && self.catalog.require_level("A bundle").await.is_ok()
+        {
+            owner.change(Stream::start_bundling).await?;
+        }
+        Ok(AT_ONCE)
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use keylane_lanes::{Fired, STEP, journal::Timer};
+use keylane_lanes::{Effect, Fired, STEP};
 use keylane_model::{Key, Position, Time};
 
 use super::chore::{AT_ONCE, Chore, ROOM_POLL};
 use crate::{
     base::Answer,
     owner::{Core, Owner},
-    storage::derived::{Turn, Waiting},
+    storage::derived::{Turn, Waiting, turn},
 };
 
 /// How soon firings look again for whether every broker can read that a reader fell behind, or ticks may go on.
@@ -38,10 +38,12 @@ impl Chore for Firing {
         if most == 0 {
             return Ok(Some(now + ROOM_POLL));
         }
-        owner.caught_up().await?;
         if self.put_off.is_some() && may_tick(owner).await? {
             self.from = self.put_off.take().map_or(self.from, |first| first.min(self.from));
         }
+        let from = self.from;
+        let is_behind = |effect: &Effect| matches!(effect, Effect::Unscheduled { origin, .. } if turn(*origin) < from);
+        owner.caught_up_but_for(is_behind).await?;
         let (schedule, read_through) = (owner.data().schedule(), owner.data().derived.through());
         let mut due = schedule.soonest(self.from, now, most).await?;
         let Some(end) = due.last().map(Waiting::next_turn) else {
@@ -73,17 +75,21 @@ impl Chore for Firing {
             Fired { origin, key, body, headers: content.headers, notes, timer }
         };
         let mut due: Vec<_> = due.into_iter().zip(bodies).map(fired).collect();
-        let fire = move |stream: &mut keylane_lanes::Stream| {
-            // Any turn may have replaced a named timer. If that cannot be told, the next step reads it again.
-            let stands = |timer: &Timer, origin| {
-                stream.knows_timers_after(read_through) && stream.still_stands_for(timer.id, origin)
-            };
-            if due.iter().all(|it| stream.can_store(&it.key, &it.body)) {
-                due.retain(|it| it.timer.as_ref().is_none_or(|timer| stands(timer, it.origin)));
-                stream.fire(due);
+        let fire = move |Core { stream, .. }: &mut Core| {
+            if !due.iter().all(|it| stream.can_store(&it.key, &it.body)) {
+                return Ok(false);
             }
+            // Any turn may have replaced a named timer. If that cannot be told, the next step reads it again.
+            let is_known = stream.knows_timers_after(read_through);
+            due.retain(|it| {
+                it.timer.as_ref().is_none_or(|timer| is_known && stream.still_stands_for(timer.id, it.origin))
+            });
+            stream.fire(due);
+            Ok(is_known)
         };
-        owner.change(fire).await?;
+        if owner.submit(fire).await? {
+            self.from = end;
+        }
         Ok(AT_ONCE)
     }
 }

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use keylane_model::SubscriptionId;
 
-use crate::owner::Owner;
+use crate::{owner::Owner, storage::derived::Sizes};
 
 const SAMPLE: usize = 250;
 
@@ -19,10 +19,11 @@ impl LetterWeights {
             let mut weight = known.get(&id).copied().unwrap_or_default();
             // Rows that cannot be read keep their last weight, and must not hold up the report.
             if weight.0 != count
-                && let Ok(sizes) = owner.data().letters(id).sample_sizes(SAMPLE).await
+                && let Ok(Sizes { bundled, sample }) = owner.data().letters(id).sizes(SAMPLE).await
             {
-                let (sampled, is_whole) = (sizes.len() as u64, sizes.len() as u64 >= count.min(SAMPLE as u64));
-                let bytes = (sizes.iter().sum::<u64>() / sampled.max(1)).saturating_mul(count);
+                let (sampled, others) = (sample.len() as u64, count.saturating_sub(bundled.0));
+                let is_whole = bundled.0 <= count && sampled >= others.min(SAMPLE as u64);
+                let bytes = bundled.1 + (sample.iter().sum::<u64>() / sampled.max(1)).saturating_mul(others);
                 weight = (if is_whole { count } else { 0 }, bytes);
                 is_early |= !is_whole;
             }

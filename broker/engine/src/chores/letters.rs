@@ -1,14 +1,13 @@
 //! The steps that take dead letters out: for a job, for another stream, or because they have expired.
 
 use keylane_lanes::{
-    Draft, STEP, Stream,
+    Draft, Effect, STEP, Stream,
     journal::{Content, LetterRef, Traits},
 };
 use keylane_model::{
     Duration, Name, Position, SubscriptionId, Time,
     wire::{DEAD_LETTER_FROM, DEAD_LETTER_ID, DeadLetterSelector, Headers},
 };
-use keylane_store::Direction;
 
 use super::agenda::{Agenda, Load};
 use crate::{
@@ -25,7 +24,11 @@ pub(super) async fn select(
     from: Position,
     is_wanted: impl Fn(&Letter) -> bool,
 ) -> Answer<Vec<Letter>> {
-    owner.caught_up().await?;
+    let is_behind = |effect: &Effect| match effect {
+        Effect::LettersRemoved(of, letters) => *of == id && letters.iter().all(|letter| letter.position < from),
+        _ => false,
+    };
+    owner.caught_up_but_for(is_behind).await?;
     let mut search = Search::in_log_order(owner.data().letters(id), selector, from).await?;
     loop {
         let found = search.next().await?;
@@ -84,7 +87,7 @@ pub(super) async fn expire(
     retention: Duration,
 ) -> Answer<()> {
     owner.caught_up().await?;
-    let mut letters = owner.data().letters(id).group(signature, Time::default(), Direction::Forward, STEP + 1).await?;
+    let mut letters = owner.data().letters(id).oldest(signature, STEP + 1).await?;
     let is_over = |letter: &LetterRef| letter.dead_at + retention <= now;
     let staying = letters.split_off(letters.partition_point(is_over).min(STEP));
     let oldest_at = staying.first().map_or(now, |letter| letter.dead_at.min(now));

@@ -1,7 +1,7 @@
 //! Counting the bytes of the messages that earlier owners scheduled, once after a takeover.
 
 use keylane_lanes::{STEP, Stream};
-use keylane_model::Time;
+use keylane_model::{Position, Time};
 
 use super::chore::{AT_ONCE, Chore};
 use crate::{base::Answer, owner::Owner};
@@ -20,12 +20,18 @@ impl Chore for Weighing {
             return Ok(None);
         }
         owner.caught_up().await?;
-        let weights = owner.data().schedule().weights(owner.holdings().scheduled.reached(), PAGE_ROWS).await?;
-        if weights.is_empty() {
-            return Ok(None);
+        let (schedule, tally) = (owner.data().schedule(), &owner.holdings().scheduled);
+        let mut weighed = 0;
+        while weighed < PAGE_ROWS {
+            let weights = schedule.weights(tally.reached(), PAGE_ROWS).await?;
+            if weights.is_empty() {
+                tally.finish(schedule.bundled_bytes(Position::start_of(owner.epoch())).await?);
+                break;
+            }
+            weighed += weights.len();
+            tally.weigh(weights);
         }
-        owner.holdings().scheduled.weigh(weights);
         owner.alarms().report.notify_one();
-        Ok(AT_ONCE)
+        Ok(AT_ONCE.filter(|_| weighed >= PAGE_ROWS))
     }
 }

@@ -34,7 +34,7 @@ use crate::{
     calls::Call,
     cluster::{Level, Membership, Mirror, Presence, Subject},
     owner::Surroundings,
-    storage::{Depot, close, is_open},
+    storage::{Depot, close, derived::Bundling, is_open},
 };
 
 const CONNECT_PAUSE: Duration = Duration::from_millis(500);
@@ -50,6 +50,7 @@ pub struct NodeOptions {
     pub reply_bytes: usize,
     /// For filters of idempotency keys. Index rows that are not written yet get half as much again.
     pub index_bytes: usize,
+    pub bundling: Bundling,
     /// The same store over connections of its own. With it, heartbeats also get a thread of their own.
     pub heartbeat_store: Option<Arc<dyn Store>>,
 }
@@ -80,6 +81,7 @@ impl Node {
             meters: mirror.meters().clone(),
             lane_memory: crate::owner::LaneBudgets::new(options.lane_bytes),
             reply_memory: Budget::new(options.reply_bytes),
+            bundling: options.bundling,
             closing: CancellationToken::new(),
         });
         let router = Arc::new_cyclic(|router| {

@@ -109,10 +109,11 @@ async fn live(tenure: Tenure, surroundings: Arc<Surroundings>, recoveries: Arc<R
     let (in_force, catalog) = (Arc::new(InForce::new(owner.clone())), &surroundings.catalog);
     let checkpoints = Checkpoints::new(snapshot, floors, catalog.clone());
     let reports = Reports::new(catalog.clone(), surroundings.membership.instance());
+    let deriving = Deriving { catalog: catalog.clone(), bundling: surroundings.bundling };
     let mut tasks = JoinSet::new();
     tasks.spawn(driver.run());
     tasks.spawn(follow_catalog(in_force.clone(), surroundings.clone(), tenure.declared.clone()));
-    tasks.spawn(keep(owner.clone(), Deriving(catalog.clone()), |alarms| &alarms.deriving));
+    tasks.spawn(keep(owner.clone(), deriving, |alarms| &alarms.deriving));
     tasks.spawn(keep(owner.clone(), Firing::default(), |alarms| &alarms.firing));
     tasks.spawn(keep(owner.clone(), Jobs::default(), |alarms| &alarms.jobs));
     tasks.spawn(keep(owner.clone(), checkpoints, |alarms| &alarms.checkpoint));

@@ -47,6 +47,7 @@ impl Driver {
         let Recovered { stream, journal, index, effects, replayed_bytes, writer, .. } = recovered;
         let data = StreamData::new(journal, index, Derived::new(effects, stream.seq()));
         *data.hidden.write() = stream.hidden().clone();
+        stream.bundles_after().into_iter().for_each(|seq| _ = data.bundles_after.set(seq));
         let (mailbox, commands) = Mailbox::new();
         let waiters = Waiters::new(mailbox.way_back(), surroundings.reply_memory.clone());
         let core = Core::new(stream, waiters, LaneMemory::new(surroundings.lane_memory.clone()), data.index.clone());
@@ -176,6 +177,7 @@ impl Driver {
                 }
                 Fact::Erased(_) => [&alarms.clearing, &alarms.filing].iter().for_each(|it| it.notify_one()),
                 Fact::Erasing(_) => alarms.scrubbing.notify_one(),
+                Fact::Bundling => _ = data.bundles_after.set(entry.seq),
                 Fact::Posted(_) => has_follow_ups = true,
                 Fact::In(_, Event::Queued { .. }) => alarms.jobs.notify_one(),
                 Fact::In(_, Event::Reconfigured(_)) => {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use keylane_lanes::{
-    Stream,
+    Effect, Stream,
     journal::{Body, Content},
 };
 use keylane_model::{Code, Key, Name, Offset, Position, Problem, Seq, StreamId, Time, wire::Target};
@@ -175,6 +175,11 @@ impl Owner {
         self.while_deriving(self.data.derived.caught_up()).await
     }
 
+    /// The same for a reader that has passed the rows of some effects.
+    pub(crate) async fn caught_up_but_for(&self, is_behind: impl Fn(&Effect) -> bool) -> Answer<()> {
+        self.while_deriving(self.data.derived.caught_up_but_for(is_behind)).await
+    }
+
     /// Holds back a call that would add to derived rows while too many are unwritten.
     pub(crate) async fn room_to_derive(&self) -> Answer<()> {
         self.while_deriving(self.data.derived.room()).await
@@ -182,7 +187,8 @@ impl Owner {
 
     async fn while_deriving(&self, wait: impl Future<Output = ()>) -> Answer<()> {
         let waited = tokio::time::timeout(DERIVING_PATIENCE, self.unless_stopped(wait)).await;
-        waited.map_err(|_| Code::Unavailable.because("The database is not keeping up. Try again shortly."))?
+        let behind = || Code::Unavailable.because("The database is not keeping up. Try again shortly.").into();
+        waited.map_err(|_| self.data.derived.damage.lock().clone().unwrap_or_else(behind))?
     }
 
     pub(crate) async fn unless_stopped<T>(&self, wait: impl Future<Output = T>) -> Answer<T> {

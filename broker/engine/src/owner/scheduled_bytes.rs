@@ -89,4 +89,12 @@ impl ScheduledBytes {
             tally.bytes += if position < self.takeover { bytes } else { 0 };
         }
     }
+
+    /// Takes what earlier owners left in bundles, once every row has been weighed. If that took several pages, a
+    /// message that left its bundle in between may have been taken off though it was never counted.
+    pub fn finish(&self, bundled_bytes: u64) {
+        let mut tally = self.tally.lock();
+        tally.reached = Some(RowKey([u64::MAX; 6]));
+        tally.bytes += bundled_bytes;
+    }
 }

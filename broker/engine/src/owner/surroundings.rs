@@ -9,7 +9,7 @@ use super::memory::LaneBudgets;
 use crate::{
     base::Budget,
     cluster::{Membership, Meters},
-    storage::Depot,
+    storage::{Depot, derived::Bundling},
 };
 
 pub(crate) struct Surroundings {
@@ -19,6 +19,7 @@ pub(crate) struct Surroundings {
     pub meters: Arc<Meters>,
     pub lane_memory: LaneBudgets,
     pub reply_memory: Budget,
+    pub bundling: Bundling,
     /// The process is about to exit, so no receive may wait any more.
     pub closing: CancellationToken,
 }

@@ -1,6 +1,6 @@
 //! All that is stored for one stream, and reading messages out of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use keylane_lanes::{
     Effect, Entry,
@@ -16,7 +16,7 @@ use parking_lot::RwLock;
 
 use super::{
     Depot, Index, Journal, Parts, Stored,
-    derived::{Derived, Edits, Letter, Letters, Schedule, Waiting, operations},
+    derived::{Bundling, Derived, Edits, Letter, Letters, Schedule, Waiting, operations},
     index::Term,
     states::{Filed, States},
 };
@@ -28,6 +28,8 @@ pub(crate) struct StreamData {
     pub journal: Journal,
     pub index: Arc<Index>,
     pub derived: Derived,
+    /// The entry with which the stream started bundling, once that is durable.
+    pub bundles_after: OnceLock<Seq>,
     pub filed: Filed,
     /// Held from reading a scheduled message until it is fired or cancelled, so that only one of the two happens.
     pub unscheduling: tokio::sync::Mutex<()>,
@@ -48,6 +50,7 @@ impl StreamData {
             journal,
             index: Arc::new(index),
             derived,
+            bundles_after: OnceLock::new(),
             filed: Filed::default(),
             unscheduling,
             removing_letters: Default::default(),
@@ -82,11 +85,11 @@ impl StreamData {
     }
 
     pub fn letters(&self, subscription: SubscriptionId) -> Letters<'_> {
-        Letters { store: &*self.depot.store, hidden: &self.hidden, stream: self.id, subscription }
+        Letters::new(&*self.depot.store, &self.bundles_after, &self.hidden, (self.id, subscription))
     }
 
     pub fn schedule(&self) -> Schedule<'_> {
-        Schedule { store: &*self.depot.store, stream: self.id }
+        Schedule::new(&*self.depot.store, &self.bundles_after, self.id)
     }
 
     pub fn states(&self, subscription: SubscriptionId) -> States<'_> {
@@ -116,29 +119,36 @@ impl StreamData {
         self.journal.visit(&seqs, read).await.map(|()| history)
     }
 
-    /// Writes some of the pending effects as rows, and says whether there were any. An entry's effects may span
-    /// transactions, as writing one again is harmless.
-    pub async fn derive_some(&self, catalog: &Catalog) -> Answer<bool> {
+    /// Writes some of the pending effects as rows. An entry's effects may span transactions, as writing one again is
+    /// harmless. It answers `None` if there were none, and otherwise whether the stream should start bundling.
+    pub async fn derive_some(&self, catalog: &Catalog, bundling: Bundling) -> Answer<Option<bool>> {
         if self.derived.get(0).is_none() {
-            return Ok(false);
+            return Ok(None);
         }
-        let mark = catalog.slot::<Mark>(&self.id.to_string()).await?;
+        let (store, mark) = (&*self.depot.store, catalog.slot::<Mark>(&self.id.to_string()).await?);
         let mut derived_through = mark.record.as_ref().map_or(0, |mark| mark.derived_through);
         self.derived.written_through(derived_through);
+        let Some((first, _)) = self.derived.get(0) else { return Ok(None) };
 
-        let (mut edits, mut taken) = (Edits::default(), 0);
+        // Until the mark has passed that entry, a former owner that knows of no bundles may still write.
+        let has_bundles = self.bundles_after.get().is_some_and(|seq| first > *seq);
+        let (mut edits, mut taken) = (Edits::new(bundling, has_bundles), 0);
         while let Some((seq, effect)) = self.derived.get(taken) {
-            if edits.is_full() {
+            if !edits.has_room(store).await? {
                 derived_through = seq - 1;
                 break;
             }
+            edits.may_repeat = seq == first;
             self.derive(&effect, &mut edits).await?;
             (taken, derived_through) = (taken + 1, seq);
         }
-        if taken > 0 && self.depot.store.transact(edits.with(mark.set(&Mark { derived_through }))).await? {
+        let calls_for_bundles = self.bundles_after.get().is_none() && edits.calls_for_bundles();
+        let mut transaction = edits.finish(store).await?;
+        transaction.documents.push(mark.set(&Mark { derived_through }));
+        if store.transact(transaction).await? {
             self.derived.written_first(taken);
         }
-        Ok(true)
+        Ok(Some(calls_for_bundles))
     }
 
     async fn derive(&self, effect: &Effect, edits: &mut Edits) -> Answer<()> {

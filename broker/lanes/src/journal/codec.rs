@@ -9,6 +9,7 @@ use serde::{
 };
 
 const HEADER_BYTES: usize = 5;
+const SMALL_ROW_BYTES: usize = 59;
 
 /// Each value is written in the oldest format that holds it, so an older release reads all that it can understand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,12 +39,12 @@ fn checksum(format: u8, body: &[u8]) -> [u8; 4] {
 }
 
 pub fn encode(value: &impl Serialize) -> Bytes {
-    encode_in(Format::First, 0, value)
+    encode_in(Format::First, SMALL_ROW_BYTES, value)
 }
 
 /// For a row that releases from before steps and named timers must not read.
 pub fn encode_for_steps(value: &impl Serialize) -> Bytes {
-    encode_in(Format::Steps, 0, value)
+    encode_in(Format::Steps, SMALL_ROW_BYTES, value)
 }
 
 pub(crate) fn format_of(bytes: &[u8]) -> Option<Format> {

@@ -82,6 +82,8 @@ pub enum Fact {
     Gone {
         offset: Option<Offset>,
     },
+    /// From here on, dead letters and scheduled messages may be stored in bundles, which earlier releases overlook.
+    Bundling,
 }
 
 /// A fact about one subscription.

@@ -63,7 +63,8 @@ impl Fact {
             | Self::Checkpointed { .. }
             | Self::Erased(_)
             | Self::Erasing(_)
-            | Self::Gone { .. } => Format::Steps,
+            | Self::Gone { .. }
+            | Self::Bundling => Format::Steps,
             _ => Format::First,
         }
     }

@@ -28,6 +28,7 @@ macro_rules! keyless_facts {
             | Fact::Checkpointed { .. }
             | Fact::Erasing { .. }
             | Fact::Gone { .. }
+            | Fact::Bundling
     };
 }
 

@@ -9,6 +9,9 @@ use crate::{
     queue::Trouble,
 };
 
+/// An effect is written whole, and each letter that it removes may take the rewriting of a bundle.
+const EFFECT_LETTERS: usize = 50;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DeadGroup {
     pub signature: Label,
@@ -78,7 +81,7 @@ impl Subscription {
             job.count += letters.len() as u64;
             job.stage = Stage::Letters { next: last.position.next() };
         }
-        context.effects.push(Effect::LettersRemoved(self.id, letters.to_vec()));
+        context.effects.extend(letters.chunks(EFFECT_LETTERS).map(|it| Effect::LettersRemoved(self.id, it.to_vec())));
         Ok(())
     }
 }

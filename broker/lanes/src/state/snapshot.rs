@@ -45,23 +45,28 @@ struct Later<States = KeyStates, Numbers = Stepped, Ends = Terms<KeySelector>, A
 type LaterOf<'a> = Later<&'a KeyStates, &'a Stepped, &'a Terms<KeySelector>, &'a Waits>;
 
 /// The end of format 3: for each subscription, what is stale and the erasures that its rows of state await, and then
-/// the stream's erasures and what they took from the log, and last each subscription's itemized leases.
-type Care = (Vec<(Staleness, BTreeSet<Position>)>, Erasures, BTreeMap<Seq, u64>, Trailing<Vec<Itemized>>);
+/// the stream's erasures and what they took from the log, and then the tail.
+type Care = (Vec<(Staleness, BTreeSet<Position>)>, Erasures, BTreeMap<Seq, u64>, Trailing<Tail>);
+
+/// Each subscription's itemized leases, and the entry after which the stream has bundles.
+type Tail = (Vec<Itemized>, Trailing<Seq>);
 
 impl Stream {
     pub fn snapshot(&self) -> Bytes {
         let flows: Vec<_> = self.subscriptions().map(Subscription::flow).collect();
         let later: Vec<_> = self.subscriptions().map(Subscription::later).collect();
         let itemized: Vec<Itemized<_>> = self.subscriptions().map(|it| (it.leases.holds(), &it.returns)).collect();
-        let has_itemized = itemized.iter().any(|(holds, returns)| !(holds.is_empty() && returns.is_empty()));
-        let has_care = has_itemized
+        let has_tail = self.bundles_after.is_some()
+            || itemized.iter().any(|(holds, returns)| !(holds.is_empty() && returns.is_empty()));
+        let has_care = has_tail
             || self.erasures.footprint() > 0
             || self.subscriptions().any(|it| it.config().judges_staleness() || !it.staleness.is_unused());
         if has_care || !(self.exchange.is_unused() && self.checkpoints.is_empty() && later.iter().all(Later::is_empty))
         {
             let each: Vec<_> = self.subscriptions().map(|it| (&it.staleness, &it.states.erased)).collect();
             let own = (&self.exchange, &self.checkpoints);
-            let care = (each, &self.erasures, &self.log.erased, Trailing(has_itemized.then_some(itemized)));
+            let tail = (itemized, Trailing(self.bundles_after));
+            let care = (each, &self.erasures, &self.log.erased, Trailing(has_tail.then_some(tail)));
             return encode_in(
                 Format::Steps,
                 self.footprint(),
@@ -82,10 +87,12 @@ impl Stream {
             Some(Format::Flow) => decode(bytes).map(|(stream, flows)| early(stream, flows))?,
             _ => early(decode(bytes)?, Vec::new()),
         };
-        let (each, itemized);
-        ((stream.exchange, stream.checkpoints), (each, stream.erasures, stream.log.erased, Trailing(itemized))) =
+        let (each, tail);
+        ((stream.exchange, stream.checkpoints), (each, stream.erasures, stream.log.erased, Trailing(tail))) =
             (own, care.unwrap_or_default());
-        let mut itemized = itemized.into_iter().flatten();
+        let (itemized, Trailing(bundles_after)) = tail.unwrap_or_default();
+        stream.bundles_after = bundles_after;
+        let mut itemized = itemized.into_iter();
         let (mut flows, mut later, mut each) = (flows.into_iter(), later.into_iter(), each.into_iter());
         for subscription in stream.subscriptions.values_mut() {
             let Later { interrupted, lag, states, stepped, pause_ends, waits } = later.next().unwrap_or_default();

@@ -87,7 +87,9 @@ pub struct Stream {
     pub(super) unsubscribed: BTreeSet<SubscriptionId>,
     runs: Vec<Run>,
     indexed_through: Seq,
-    /// A snapshot keeps these three apart.
+    /// A snapshot keeps these four apart.
+    #[serde(skip)]
+    pub(super) bundles_after: Option<Seq>,
     #[serde(skip)]
     pub(super) erasures: Erasures,
     #[serde(skip)]
@@ -123,6 +125,7 @@ impl Stream {
             unsubscribed: BTreeSet::new(),
             runs: Vec::new(),
             indexed_through: 0,
+            bundles_after: None,
             erasures: Erasures::default(),
             exchange: Exchange::default(),
             checkpoints: Checkpoints::new(),
@@ -206,6 +209,15 @@ impl Stream {
 
     pub fn indexed(&mut self, through: Seq, added: Vec<Run>, removed: Vec<Run>) {
         self.emit(Fact::Indexed { through: through.max(self.indexed_through), added, removed });
+    }
+
+    pub fn start_bundling(&mut self) {
+        self.emit(Fact::Bundling);
+    }
+
+    /// The entry that has [`Fact::Bundling`].
+    pub fn bundles_after(&self) -> Option<Seq> {
+        self.bundles_after
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -410,6 +422,7 @@ impl Stream {
                 return steps.iter().try_for_each(|(number, progress)| self.on_erasing(position, *number, progress));
             }
             Fact::Gone { .. } => return Err(Broken("it has been scrubbed, and no snapshot after it can be read")),
+            Fact::Bundling => drop(self.bundles_after.get_or_insert(position.seq())),
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! | level | adds |
 //! |---|---|
 //! | 2 | flow control |
-//! | 3 | steps, state, named timers, `max_lease`, interrupted leases, cancelled operations, readers that fall behind, quotas, orders, erasure, repair, indexed headers, `delivery`, `on_expired`, `ttl`, bytes, itemized leases, `dead_letter_stream` and `sqs` |
+//! | 3 | steps, state, named timers, `max_lease`, interrupted leases, cancelled operations, readers that fall behind, quotas, orders, erasure, repair, indexed headers, `delivery`, `on_expired`, `ttl`, bytes, itemized leases, `dead_letter_stream`, `sqs` and bundles |
 
 use keylane_model::{Code, Problem, Time};
 use serde::{Deserialize, Serialize};

@@ -56,6 +56,10 @@ async fn read<T>(
         let revision = Revision(stored.get_i64("revision").unwrap_or(0));
         found.push(convert(id.into(), revision, stored));
     }
+    if collection == Collection::Marks {
+        // The rows that were written with a mark may be on another shard, which can show them a moment later.
+        call.note_write();
+    }
     Ok(found)
 }
 

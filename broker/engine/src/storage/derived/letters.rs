@@ -1,17 +1,20 @@
 //! One subscription's dead letters as rows: each whole under its place in the log, and pointers to it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use keylane_lanes::{
     Dying,
     journal::{Content, Hidden, History, LetterRef, Logged, Origin, encode, encode_for_steps, text_hash},
 };
-use keylane_model::{Key, Label, Position, StreamId, SubscriptionId, Time};
-use keylane_store::{Direction, KeyRange, Row, RowKey, Store, Table};
+use keylane_model::{Key, Label, Position, Seq, StreamId, SubscriptionId, Time};
+use keylane_store::{KeyRange, Row, RowKey, Store, Table};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use super::Edits;
+use super::{
+    Edits,
+    bundles::{BUNDLED, Layout, Rows, window},
+};
 use crate::{
     base::{Answer, decode},
     storage::Stored,
@@ -28,6 +31,33 @@ pub(super) enum Order {
     Key = 2,
     /// By where it was first written, for a message that was scheduled.
     Origin = 3,
+    /// One row, which counts the pointers by key that are in bundles.
+    Tally = 4,
+}
+
+/// The pointers by key are bundled as their letters are, so finding one key's takes a pass over them all.
+const LAYOUT: Layout = Layout {
+    table: Table::DeadLetters,
+    bundle_of: |RowKey([stream, subscription, order, a, b, c])| {
+        let [a, b, c] = match order {
+            _ if order == Order::Signature as u64 => [a, b, window(c)],
+            _ if order == Order::Key as u64 => [window(b), 0, 0],
+            _ => [window(a), 0, 0],
+        };
+        Some(RowKey([stream, subscription, BUNDLED + order, a, b, c]))
+    },
+    tally_of: |row @ Row { key: RowKey([stream, subscription, order, ..]), .. }| {
+        let tally = RowKey::new(&[*stream, *subscription, Order::Tally as u64]);
+        (*order == Order::Key as u64).then(|| Ok((tally, pointer(row)?.bytes))).transpose()
+    },
+};
+
+/// What is known of the sizes of a subscription's letters.
+pub(crate) struct Sizes {
+    /// The number and the bytes of all that are in bundles.
+    pub bundled: (u64, u64),
+    /// Of some others. They come by the hash of their key, and so in no order of time or size.
+    pub sample: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,25 +115,38 @@ impl Letter {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Letters<'a> {
-    pub store: &'a dyn Store,
-    pub hidden: &'a RwLock<Arc<Hidden>>,
-    pub stream: StreamId,
-    pub subscription: SubscriptionId,
+    pub(super) rows: Rows<'a>,
+    hidden: &'a RwLock<Arc<Hidden>>,
+    pub(super) stream: StreamId,
+    subscription: SubscriptionId,
 }
 
-impl Letters<'_> {
+impl<'a> Letters<'a> {
+    pub fn new(
+        store: &'a dyn Store,
+        bundles_after: &'a OnceLock<Seq>,
+        hidden: &'a RwLock<Arc<Hidden>>,
+        (stream, subscription): (StreamId, SubscriptionId),
+    ) -> Self {
+        Self { rows: Rows { store, layout: &LAYOUT, bundles_after }, hidden, stream, subscription }
+    }
+
+    pub fn has_bundles(self) -> bool {
+        self.rows.has_bundles()
+    }
+
     pub(in crate::storage) fn put(self, letter: &Letter, edits: &mut Edits) {
         let (reference, value) = (
             letter.reference(),
             if letter.content.annex.is_some() { encode_for_steps(letter) } else { encode(letter) },
         );
         let pointer = encode(&Pointer { letter: reference, bytes: value.len() });
-        edits.put(Table::DeadLetters, self.place(reference.position), value);
-        self.pointers_to(&reference).for_each(|key| edits.put(Table::DeadLetters, key, pointer.clone()));
+        edits.put(&LAYOUT, self.place(reference.position), value, true);
+        self.pointers_to(&reference).for_each(|key| edits.put(&LAYOUT, key, pointer.clone(), true));
     }
 
     pub(in crate::storage) fn remove(self, letter: &LetterRef, edits: &mut Edits) {
-        edits.remove(Table::DeadLetters, self.pointers_to(letter).chain([self.place(letter.position)]));
+        edits.remove(&LAYOUT, self.pointers_to(letter).chain([self.place(letter.position)]));
     }
 
     /// Whether a letter has been erased, and its rows are about to go.
@@ -114,7 +157,7 @@ impl Letters<'_> {
     /// The letters that exist among these places in the log, in order, even if they are hidden.
     pub async fn at(self, positions: &[Position]) -> Answer<Vec<Letter>> {
         let keys = positions.iter().map(|position| self.place(*position)).collect();
-        self.store.get(Table::DeadLetters, keys).await?.iter().map(letter).collect()
+        self.rows.get(keys).await?.iter().map(letter).collect()
     }
 
     /// The places in the log at which these messages would be dead letters, in order.
@@ -122,7 +165,7 @@ impl Letters<'_> {
         let (scheduled, plain): (Vec<&Origin>, Vec<&Origin>) = origins.iter().partition(|origin| origin.due.is_some());
         let keys = scheduled.iter().map(|origin| self.key(Order::Origin, [origin.position.bits(), 0, 0])).collect();
         let mut places: Vec<_> = plain.iter().map(|origin| origin.position).collect();
-        for row in self.store.get(Table::DeadLetters, keys).await? {
+        for row in self.rows.get(keys).await? {
             places.push(pointer(&row)?.letter.position);
         }
         places.sort_unstable();
@@ -134,18 +177,24 @@ impl Letters<'_> {
         Ok(self.at(&self.places_of(&[origin]).await?).await?.pop().filter(|letter| letter.logged.origin == origin))
     }
 
-    /// One group's letters that died at or after `from`: the oldest first, or the newest.
-    pub async fn group(self, signature: u64, from: Time, direction: Direction, limit: usize) -> Answer<Vec<LetterRef>> {
-        let range = self.range(Order::Signature, [signature, from.as_millis(), 0], [signature, u64::MAX]);
-        let rows = self.store.scan(Table::DeadLetters, range, direction, limit).await?;
-        rows.iter().map(|row| Ok(pointer(row)?.letter)).collect()
+    /// The oldest letters of one group.
+    pub async fn oldest(self, signature: u64, limit: usize) -> Answer<Vec<LetterRef>> {
+        self.rows.scan(self.group(signature), limit).await?.iter().map(|row| Ok(pointer(row)?.letter)).collect()
     }
 
-    /// The sizes of some letters. They come by the hash of their key, and so in no order of time or size.
-    pub async fn sample_sizes(self, limit: usize) -> Answer<Vec<u64>> {
-        let range = self.range(Order::Key, [0; 3], [u64::MAX; 2]);
-        let rows = self.store.scan(Table::DeadLetters, range, Direction::Forward, limit).await?;
-        rows.iter().map(|row| Ok(pointer(row)?.bytes as u64)).collect()
+    pub async fn newest(self, signature: u64) -> Answer<Option<LetterRef>> {
+        self.rows.last(self.group(signature)).await?.map(|row| Ok(pointer(&row)?.letter)).transpose()
+    }
+
+    pub async fn sizes(self, sample: usize) -> Answer<Sizes> {
+        let rows = self.rows.scan_alone(self.range(Order::Key, [0; 3], [u64::MAX; 2]), sample).await?;
+        let sample = rows.iter().map(|row| Ok(pointer(row)?.bytes as u64)).collect::<Answer<_>>()?;
+        let tally = self.rows.tally(self.key(Order::Tally, [0; 3])).await?;
+        Ok(Sizes { bundled: (tally.rows.unsigned_abs(), tally.bytes.unsigned_abs()), sample })
+    }
+
+    fn group(self, signature: u64) -> KeyRange {
+        self.range(Order::Signature, [signature, 0, 0], [signature, u64::MAX])
     }
 
     pub(super) fn range(self, order: Order, first: [u64; 3], [a, b]: [u64; 2]) -> KeyRange {

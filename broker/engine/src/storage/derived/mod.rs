@@ -3,17 +3,21 @@
 //! Their rows are a function of the journal. The owner writes them behind its commits, in transactions that move the
 //! stream's mark only if nobody else has, so a deposed owner cannot write them late.
 
+mod bundles;
 mod edits;
 mod letters;
 pub mod operations;
 mod pending;
 mod scheduled;
 mod search;
+#[cfg(test)]
+mod tests;
 
+pub use self::edits::Bundling;
 pub(crate) use self::{
     edits::Edits,
-    letters::{Letter, Letters},
+    letters::{Letter, Letters, Sizes},
     pending::Derived,
-    scheduled::{Schedule, Turn, Waiting, Weight},
+    scheduled::{Schedule, Turn, Waiting, Weight, turn},
     search::Search,
 };

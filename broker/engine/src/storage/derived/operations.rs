@@ -13,11 +13,8 @@ pub(in crate::storage) fn put(
     record: &OperationRecord,
     edits: &mut Edits,
 ) {
-    edits.put(
-        Table::Operations,
-        key(stream, OperationId { number: record.operation.stamp.number, subscription }),
-        encode(record),
-    );
+    let id = OperationId { number: record.operation.stamp.number, subscription };
+    edits.set(Table::Operations, key(stream, id), Some(encode(record)));
 }
 
 pub async fn get(store: &dyn Store, stream: StreamId, id: OperationId) -> Answer<Option<OperationRecord>> {

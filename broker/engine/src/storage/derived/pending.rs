@@ -9,7 +9,7 @@ use keylane_lanes::{Effect, STEP};
 use keylane_model::Seq;
 use parking_lot::Mutex;
 
-use crate::base::Signal;
+use crate::base::{Refusal, Signal};
 
 /// Calls that make effects wait while this many are not yet written.
 const BACKLOG_EFFECTS: usize = 10 * STEP;
@@ -20,11 +20,14 @@ pub(crate) struct Derived {
     /// No later entry has had any.
     latest: AtomicU64,
     progress: Signal<u64>,
+    /// What the last try at writing them could not read.
+    pub damage: Mutex<Option<Refusal>>,
 }
 
 impl Derived {
     pub fn new(pending: VecDeque<(Seq, Effect)>, latest: Seq) -> Self {
-        Self { pending: Mutex::new(pending), latest: latest.into(), progress: Signal::default() }
+        let (progress, damage) = Default::default();
+        Self { pending: Mutex::new(pending), latest: latest.into(), progress, damage }
     }
 
     pub fn add(&self, seq: Seq, effects: Vec<Effect>) {
@@ -40,7 +43,18 @@ impl Derived {
 
     /// Waits until the rows reflect every entry that was durable when this was called.
     pub async fn caught_up(&self) {
-        let Some(wanted) = self.pending.lock().back().map(|(seq, _)| *seq) else { return };
+        self.caught_up_but_for(|_| false).await;
+    }
+
+    /// The same, but for the last of those entries if all its effects are behind the reader. So a chore can read its
+    /// next lot while the rows of the last are removed.
+    pub async fn caught_up_but_for(&self, is_behind: impl Fn(&Effect) -> bool) {
+        let wanted = |pending: &VecDeque<(Seq, Effect)>| {
+            let (last, _) = pending.back()?;
+            let mut of_last = pending.iter().rev().take_while(|(seq, _)| seq == last);
+            Some(last - Seq::from(of_last.all(|(_, effect)| is_behind(effect))))
+        };
+        let Some(wanted) = wanted(&self.pending.lock()) else { return };
         self.until(|pending| pending.front().is_none_or(|(seq, _)| *seq > wanted)).await;
     }
 

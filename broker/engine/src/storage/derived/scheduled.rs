@@ -1,22 +1,39 @@
 //! One stream's scheduled messages as rows: each whole under its time and publish order, and a pointer by key.
 //! A named timer also has one by key and name.
 
+use std::sync::OnceLock;
+
 use foldhash::HashMap;
 use keylane_lanes::{
     STEP,
     journal::{Content, Origin, Pending, Timer, TimerId, encode, encode_for_steps, text_hash},
 };
-use keylane_model::{Key, Position, StreamId, Time, limits};
-use keylane_store::{Direction, KeyRange, Row, RowKey, Store, Table};
+use keylane_model::{Key, Position, Seq, StreamId, Time, limits};
+use keylane_store::{KeyRange, Row, RowKey, Store, Table};
 use serde::{Deserialize, Serialize};
 
-use super::Edits;
+use super::{
+    Edits,
+    bundles::{BUNDLED, Layout, Rows, window},
+};
 use crate::base::{Answer, decode};
 
 /// The second word of a row's key. These numbers are a stored format.
 const BY_TIME: u64 = 0;
 const BY_KEY: u64 = 1;
 const BY_NAME: u64 = 2;
+
+/// The pointers by key are bundled as their messages are, so finding one key's takes a pass over them all.
+const LAYOUT: Layout = Layout {
+    table: Table::Scheduled,
+    bundle_of: |key| match key.0 {
+        [stream, order @ BY_TIME, due, position, ..] | [stream, order @ BY_KEY, _, due, position, _] => {
+            Some(RowKey::new(&[stream, BUNDLED + order, due, window(position)]))
+        }
+        _ => None,
+    },
+    tally_of: |_| Ok(None),
+};
 
 /// The order in which messages fire.
 pub(crate) type Turn = (Time, Position);
@@ -79,44 +96,56 @@ fn overhead(pointer: RowKey) -> usize {
         - 1
 }
 
-fn turn(origin: Origin) -> Turn {
+fn weigh(pointer: &Row) -> Answer<Weight> {
+    let bytes = decode::<usize>("a scheduled message", &pointer.value)?.saturating_sub(overhead(pointer.key));
+    Ok(Weight { row: pointer.key, position: Position::from_bits(pointer.key.0[4]), bytes: bytes as u64 })
+}
+
+pub(crate) fn turn(origin: Origin) -> Turn {
     (origin.due.unwrap_or_default(), origin.position)
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Schedule<'a> {
-    pub store: &'a dyn Store,
-    pub stream: StreamId,
+    rows: Rows<'a>,
+    stream: StreamId,
 }
 
-impl Schedule<'_> {
+impl<'a> Schedule<'a> {
+    pub fn new(store: &'a dyn Store, bundles_after: &'a OnceLock<Seq>, stream: StreamId) -> Self {
+        Self { rows: Rows { store, layout: &LAYOUT, bundles_after }, stream }
+    }
+
+    pub fn has_bundles(self) -> bool {
+        self.rows.has_bundles()
+    }
+
     pub(in crate::storage) fn put(self, waiting: &Waiting, edits: &mut Edits) {
         let mut value = if waiting.content.annex.is_some() { encode_for_steps(waiting) } else { encode(waiting) };
+        // Named timers are replaced one by one, and each would rewrite its bundle.
+        let may_join = waiting.timer.is_none();
         let pointer = by_key(self.stream, text_hash(waiting.key.as_str()), waiting.turn());
-        edits.put(Table::Scheduled, pointer, encode(&value.len()));
+        edits.put(&LAYOUT, pointer, encode(&value.len()), may_join);
         if let Some(timer) = &waiting.timer {
-            edits.put(Table::Scheduled, self.by_name(timer.id), encode_for_steps(&waiting.pending()));
+            edits.set(Table::Scheduled, self.by_name(timer.id), Some(encode_for_steps(&waiting.pending())));
             value = encode_for_steps(&(waiting, timer));
         }
-        edits.put(Table::Scheduled, self.by_time(waiting.turn()), value);
+        edits.put(&LAYOUT, self.by_time(waiting.turn()), value, may_join);
     }
 
     pub(in crate::storage) fn remove(self, origin: Origin, key: &Key, edits: &mut Edits) {
-        edits.remove(
-            Table::Scheduled,
-            [self.by_time(turn(origin)), by_key(self.stream, text_hash(key.as_str()), turn(origin))],
-        );
+        edits.remove(&LAYOUT, [self.by_time(turn(origin)), by_key(self.stream, text_hash(key.as_str()), turn(origin))]);
     }
 
     pub(in crate::storage) fn remove_name(self, timer: TimerId, edits: &mut Edits) {
-        edits.remove(Table::Scheduled, [self.by_name(timer)]);
+        edits.set(Table::Scheduled, self.by_name(timer), None);
     }
 
     /// What those of these timers that are pending stand for.
     pub async fn pending(self, timers: &[TimerId]) -> Answer<HashMap<TimerId, Pending>> {
         let mut found = HashMap::default();
         for timers in timers.chunks(STEP) {
-            for row in self.store.get(Table::Scheduled, timers.iter().map(|id| self.by_name(*id)).collect()).await? {
+            for row in self.rows.get(timers.iter().map(|id| self.by_name(*id)).collect()).await? {
                 let [_, _, high, low, ..] = row.key.0.map(u128::from);
                 found.insert(high << 64 | low, decode("a timer", &row.value)?);
             }
@@ -125,13 +154,13 @@ impl Schedule<'_> {
     }
 
     pub async fn get(self, origin: Origin) -> Answer<Option<Waiting>> {
-        self.store.get(Table::Scheduled, vec![self.by_time(turn(origin))]).await?.first().map(waiting).transpose()
+        self.rows.get(vec![self.by_time(turn(origin))]).await?.first().map(waiting).transpose()
     }
 
     /// The soonest messages from `from` on that are due by `until`: at most `limit`, and none only if there are none.
     pub async fn soonest(self, from: Turn, until: Time, limit: usize) -> Answer<Vec<Waiting>> {
         let range = KeyRange::between(&self.by_time(from).0, &[self.stream.0, BY_TIME, until.as_millis()]);
-        self.store.scan(Table::Scheduled, range, Direction::Forward, limit).await?.iter().map(waiting).collect()
+        self.rows.scan(range, limit).await?.iter().map(waiting).collect()
     }
 
     /// Like [`Self::soonest`], for the keys that have this hash.
@@ -140,7 +169,7 @@ impl Schedule<'_> {
         let mut range = KeyRange::between(&first.0, &first.0[..3]);
         loop {
             let (mut keys, mut bytes) = (Vec::new(), 0);
-            for pointer in self.store.scan(Table::Scheduled, range, Direction::Forward, limit).await? {
+            for pointer in self.rows.scan(range, limit).await? {
                 let [_, _, _, due, position, _] = pointer.key.0;
                 keys.push(self.by_time((Time::from_millis(due), Position::from_bits(position))));
                 range = range.after(pointer.key);
@@ -150,7 +179,7 @@ impl Schedule<'_> {
                 }
             }
             let ended = keys.is_empty();
-            let rows = self.store.get(Table::Scheduled, keys).await?;
+            let rows = self.rows.get(keys).await?;
             // They may all have fired between the two reads.
             if ended || !rows.is_empty() {
                 return rows.iter().map(waiting).collect();
@@ -158,16 +187,19 @@ impl Schedule<'_> {
         }
     }
 
-    /// The next weights in the order of their rows, and none only at the end. It reads no payload, so each may be
-    /// off by a few bytes.
+    /// The next weights that are in no bundle, in the order of their rows, and none only at the end. It reads no
+    /// payload, so each may be off by a few bytes.
     pub async fn weights(self, after: Option<RowKey>, limit: usize) -> Answer<Vec<Weight>> {
-        let all = KeyRange::between(&[self.stream.0, BY_KEY], &[self.stream.0, BY_KEY]);
+        let all = KeyRange::prefix(&[self.stream.0, BY_KEY]);
         let range = after.map_or(all, |row| all.after(row));
-        let weigh = |pointer: &Row| -> Answer<Weight> {
-            let bytes = decode::<usize>("a scheduled message", &pointer.value)?.saturating_sub(overhead(pointer.key));
-            Ok(Weight { row: pointer.key, position: Position::from_bits(pointer.key.0[4]), bytes: bytes as u64 })
-        };
-        self.store.scan(Table::Scheduled, range, Direction::Forward, limit).await?.iter().map(weigh).collect()
+        self.rows.scan_alone(range, limit).await?.iter().map(weigh).collect()
+    }
+
+    /// The bytes of the messages in bundles that were published before a position.
+    pub async fn bundled_bytes(self, before: Position) -> Answer<u64> {
+        let mut bytes = 0;
+        let add = |pointer: &Row| weigh(pointer).map(|it| bytes += if it.position < before { it.bytes } else { 0 });
+        self.rows.visit_members(KeyRange::prefix(&[self.stream.0, BY_KEY]), add).await.map(|()| bytes)
     }
 
     fn by_time(self, (due, position): Turn) -> RowKey {

@@ -5,7 +5,7 @@ use keylane_lanes::{
     journal::{Origin, text_hash},
 };
 use keylane_model::{KeySelector, Position, Time, limits, wire::DeadLetterSelector};
-use keylane_store::{Direction, KeyRange, Table};
+use keylane_store::KeyRange;
 
 use super::{
     Letter, Letters,
@@ -105,7 +105,7 @@ impl<'a> Search<'a> {
     /// The next rows, also those that are hidden or not selected.
     pub async fn read(&mut self) -> Answer<Option<Vec<Letter>>> {
         let (letters, batch) = (self.letters, self.batch);
-        let scan = |range| letters.store.scan(Table::DeadLetters, range, Direction::Forward, batch);
+        let scan = |range| letters.rows.scan(range, batch);
         let places: Vec<_> = match &mut self.source {
             Source::Letters(range) => {
                 let rows = scan(*range).await?;

@@ -3,11 +3,17 @@
 use keylane_lanes::{STEP, journal::Hidden};
 use keylane_model::Time;
 
-use super::hashes;
 use crate::{
     base::Answer,
     storage::derived::{Letter, Letters, Schedule, Search, Turn, Waiting},
 };
+
+/// Each takes a pass over the pointers in bundles, so for more it is quicker to read everything once.
+const MOST_PASSES: usize = 8;
+
+fn hashes(batch: &Hidden, has_bundles: bool) -> Vec<Option<u64>> {
+    Some(super::hashes(batch)).filter(|hashes| !has_bundles || hashes.len() <= MOST_PASSES).unwrap_or(vec![None])
+}
 
 pub(crate) struct HiddenLetters<'a> {
     batch: &'a Hidden,
@@ -16,7 +22,8 @@ pub(crate) struct HiddenLetters<'a> {
 
 impl<'a> HiddenLetters<'a> {
     pub fn new(letters: Letters<'a>, batch: &'a Hidden) -> Self {
-        Self { batch, searches: hashes(batch).into_iter().map(|hash| Search::under(letters, hash)).collect() }
+        let hashes = hashes(batch, letters.has_bundles());
+        Self { batch, searches: hashes.into_iter().map(|hash| Search::under(letters, hash)).collect() }
     }
 
     pub async fn next(&mut self) -> Answer<Option<Vec<Letter>>> {
@@ -42,7 +49,8 @@ pub(crate) struct HiddenSchedule<'a> {
 
 impl<'a> HiddenSchedule<'a> {
     pub fn new(schedule: Schedule<'a>, batch: &'a Hidden) -> Self {
-        Self { batch, schedule, searches: hashes(batch).into_iter().map(|hash| (hash, Turn::default())).collect() }
+        let hashes = hashes(batch, schedule.has_bundles());
+        Self { batch, schedule, searches: hashes.into_iter().map(|hash| (hash, Turn::default())).collect() }
     }
 
     pub async fn next(&mut self) -> Answer<Option<Vec<Waiting>>> {

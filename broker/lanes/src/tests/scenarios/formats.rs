@@ -95,3 +95,14 @@ fn an_interrupt_brings_the_third_format_until_the_lease_ends_and_a_lag_until_it_
     it.catch_up(10);
     assert_eq!(it.formats(), (3, 1));
 }
+
+#[test]
+fn bundles_bring_the_third_format_for_good() {
+    let mut it = Driver::new();
+    it.stream.start_bundling();
+    assert_eq!(it.formats(), (3, 3));
+    let entry = it.journal.last().unwrap().seq;
+    it.publish("a1");
+    assert_eq!(it.formats(), (1, 3));
+    assert_eq!(crate::Stream::restore(&it.snapshot).unwrap().bundles_after(), Some(entry));
+}
