@@ -19,6 +19,7 @@ import { checkOptions, checkSurplus } from "./options.js";
 import { blame, toNack, verdictOn } from "./outcomes.js";
 import { path } from "./paths.js";
 import { unwrap } from "./payloads.js";
+import { Roster } from "./roster.js";
 import { fitting, type Halt, haltAmong, mayBlameSteps, type Rider, takeAlone, withSteps } from "./steps.js";
 import { type Call, jittered, type Transport } from "./transport.js";
 import type { Delivery, Duration, NackOptions, ReceiptResult, Received, StepResult, Subscription } from "./types.js";
@@ -80,7 +81,7 @@ export class Consumer {
   /** Ends every call, once a stop is out of time. */
   readonly #leaving = new AbortController();
   /** For each running handler, a function that settles its lease without it. */
-  readonly #running = new Set<(cause: Error) => void>();
+  readonly #running = new Roster<(cause: Error) => void>();
   #hurryMs: number | undefined;
   /** Sent with every call, so that extending in time depends on no two clocks agreeing. */
   #lease: Duration | undefined;
@@ -151,8 +152,9 @@ export class Consumer {
     const { timeout } = checkOptions("stop", options, ["timeout"]);
     if (timeout === undefined) return;
     let timer = setTimeout(() => {
-      if (this.#running.size > 0) this.#onError(timedOut(`the stop gave up on ${this.#running.size} of its handlers`));
-      for (const abandon of this.#running) abandon(new Release());
+      const running = this.#running.list();
+      if (running.length > 0) this.#onError(timedOut(`the stop gave up on ${running.length} of its handlers`));
+      for (const abandon of running) abandon(new Release());
       timer = setTimeout(() => this.#leaving.abort(timedOut("the stop gave up on the broker")), LAST_CALLS_MS);
     }, timerMilliseconds(timeout));
     const clear = () => clearTimeout(timer);
@@ -285,10 +287,10 @@ export class Consumer {
     const lost = new Loss();
     const effects = new Effects(deliveries.map(unwrap), lost, this.#drafter);
     const { messages, receipts } = effects;
-    this.#leases.hold(receipt, lost);
+    const letGo = this.#leases.hold(receipt, lost);
     const failure = await this.#attempt([...messages], lost);
     effects.close();
-    this.#leases.drop(receipt);
+    letGo();
     if (!failure && effects.isEmpty) return void this.#acks.push(receipt);
     const blamed = failure && blame(failure.thrown, messages.length);
     const { halt, settled, hasSlot } = await this.#step(receipt, effects, blamed?.index ?? messages.length);
@@ -311,7 +313,7 @@ export class Consumer {
   /** Takes the steps of a lease's first `count` messages. */
   async #step(receipt: string, effects: Effects, count: number): Promise<Stepped> {
     // Steps may queue for longer than acks do. The handler has ended, so it is not told if the lease is lost.
-    this.#leases.hold(receipt, new Loss());
+    const letGo = this.#leases.hold(receipt, new Loss());
     try {
       if (effects.needsStream) this.#stream ??= (await this.#persist<Subscription>("GET", this.#route, {})).stream;
       const steps = effects.steps(count, (stream) => stream === this.#stream);
@@ -323,7 +325,7 @@ export class Consumer {
     } catch (error) {
       return { halt: { index: 0, error, isRefusal: false }, settled: 0, hasSlot: true };
     } finally {
-      this.#leases.drop(receipt);
+      letGo();
     }
   }
 
@@ -345,7 +347,7 @@ export class Consumer {
     return new Promise((resolve) => {
       const end = (failure?: { thrown: unknown }) => {
         clearTimeout(timer);
-        this.#running.delete(abandon);
+        leave();
         resolve(failure && { ...failure, wasLost: lost.isAborted });
       };
       const abandon = (thrown: Error) => {
@@ -355,7 +357,7 @@ export class Consumer {
       const limit = this.#timeout;
       const expire = () => abandon(timedOut(`the handler did not end within ${String(limit)}`));
       const timer = limit === undefined ? undefined : setTimeout(expire, timerMilliseconds(limit));
-      this.#running.add(abandon);
+      const leave = this.#running.add(abandon);
       handle(this.#drafter, this.#subscription, messages, (given) => this.#caller.run(this.#handler, given)).then(
         () => end(),
         (thrown: unknown) => end({ thrown }),

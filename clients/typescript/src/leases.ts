@@ -1,6 +1,7 @@
 // Keeps the leases of running handlers alive, and tells a handler when its lease is lost.
 
 import { KeylaneError } from "./errors.js";
+import { Roster } from "./roster.js";
 import type { ReceiptResult } from "./types.js";
 
 /** Leases are extended at every beat, and one that goes this many beats unconfirmed is taken for lost. */
@@ -26,7 +27,7 @@ export class Loss {
 }
 
 export class Leases {
-  readonly #held = new Map<string, { lost: Loss; confirmedAtBeat: number }>();
+  readonly #held = new Roster<{ receipt: string; lost: Loss; confirmedAtBeat: number }>();
   #timer: NodeJS.Timeout | undefined;
   #beat = 0;
 
@@ -34,13 +35,9 @@ export class Leases {
     this.#timer = setInterval(() => void this.#extendAll(extend), leaseMs / BEATS_PER_LEASE);
   }
 
-  /** `lost` is aborted if the lease is. */
-  hold(receipt: string, lost: Loss): void {
-    this.#held.set(receipt, { lost, confirmedAtBeat: this.#beat });
-  }
-
-  drop(receipt: string): void {
-    this.#held.delete(receipt);
+  /** `lost` is aborted if the lease is. Returns a function that lets go of it. */
+  hold(receipt: string, lost: Loss): () => void {
+    return this.#held.add({ receipt, lost, confirmedAtBeat: this.#beat });
   }
 
   close(): void {
@@ -48,14 +45,16 @@ export class Leases {
   }
 
   async #extendAll(extend: Extend): Promise<void> {
-    const beat = ++this.#beat;
-    if (this.#held.size === 0) return;
-    for (const { lost, confirmedAtBeat } of this.#held.values()) {
+    const [beat, held] = [++this.#beat, this.#held.list()];
+    if (held.length === 0) return;
+    for (const { lost, confirmedAtBeat } of held) {
       if (beat - confirmedAtBeat >= BEATS_PER_LEASE) lost.abort(leaseLost("could not be extended in time"));
     }
     // A failure shows as beats that go unconfirmed.
-    for (const { receipt, status } of await extend([...this.#held.keys()]).catch(() => [])) {
-      const lease = this.#held.get(receipt);
+    const results = await extend(held.map(({ receipt }) => receipt)).catch(() => []);
+    const stillHeld = new Map(this.#held.list().map((lease) => [lease.receipt, lease]));
+    for (const { receipt, status } of results) {
+      const lease = stillHeld.get(receipt);
       if (lease && status === "ok") lease.confirmedAtBeat = Math.max(lease.confirmedAtBeat, beat);
       else lease?.lost.abort(leaseLost("was lost"));
     }
