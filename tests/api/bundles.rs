@@ -1,7 +1,7 @@
 //! Dead letters and scheduled messages that came in bulk, and so share documents.
 
 use keylane_tests::{
-    Deployment, Project, Store, Stream, Subscription, assert_has, clock, column, eventually, ids, number,
+    Deployment, Mongod, Project, Store, Stream, Subscription, assert_has, clock, column, eventually, ids, number,
 };
 use serde_json::{Value, json};
 
@@ -141,4 +141,29 @@ fn an_erasure_takes_its_key_out_of_each_bundle_and_leaves_the_neighbours() {
     stream.wait_until_erased(&stream.erase(json!({"key_prefix": "k19"})));
     let left = COUNT as usize - 3 * (1 + 11);
     assert_eq!([stream.list("/scheduled").len(), billing.list("/dead-letters").len()], [left; 2]);
+}
+
+#[test]
+#[ignore = "needs MongoDB"]
+fn letters_that_die_during_a_read_reach_their_stream_in_order() {
+    const LETTERS: u64 = 4000;
+    const KEYS: u64 = 20;
+    Store::require_mongodb();
+    let mongod = Mongod::with_slow_reads(60);
+    let deployment = Deployment::on(Store::mongodb(&mongod.uri()), &[]);
+    let project = deployment.project();
+    let ((stream, billing), failed) = (bundling(&project), project.stream("failed", json!({})));
+    billing.configure(json!({"start": "latest", "dead_letter_stream": "failed"}));
+    // A large one stays alone, and the next of its key goes into a bundle.
+    let padding = |index: u64| "x".repeat(if index.is_multiple_of(7) { 2500 } else { 0 });
+    stream.publish_all((0..LETTERS).map(|index| json!({"key": index % KEYS, "payload": [index, padding(index)]})));
+    for _ in 0..LETTERS / KEYS {
+        let receipts = column(&billing.take_ready(), "receipt");
+        billing.post("/nack", json!({"receipts": receipts, "action": "dead_letter"})).ok();
+    }
+
+    eventually("all have moved", || failed.stats()["messages"] == LETTERS);
+    let mut moved = Vec::from_iter(failed.list("/messages").iter().map(|it| number(&it["payload"][0])));
+    moved.sort_by_key(|index| index % KEYS);
+    assert_eq!(moved.windows(2).find(|pair| pair[0] % KEYS == pair[1] % KEYS && pair[0] >= pair[1]), None);
 }

@@ -20,10 +20,15 @@ pub struct Mongod {
 impl Mongod {
     /// One member with a 1 GB cache. Returns once it is primary.
     pub fn replica_set() -> Self {
-        let mut mongod = Self::spawn(&["--replSet", SET]);
-        let members = vec![doc! {"_id": 0, "host": mongod.address.to_string()}];
-        mongod.run(doc! {"replSetInitiate": {"_id": SET, "members": members}}).expect("a new replica set");
-        mongod.wait_until_primary();
+        Self::spawn(&["--replSet", SET]).initiated()
+    }
+
+    /// The same, but one read in three is held up for this long.
+    pub fn with_slow_reads(millis: i32) -> Self {
+        let mongod = Self::spawn(&["--replSet", SET, "--setParameter", "enableTestCommands=1"]).initiated();
+        let data = doc! {"failCommands": ["find"], "blockConnection": true, "blockTimeMS": millis};
+        let command = doc! {"configureFailPoint": "failCommand", "mode": {"activationProbability": 0.33}, "data": data};
+        mongod.run(command).expect("it has test commands");
         mongod
     }
 
@@ -72,6 +77,13 @@ impl Mongod {
         let mut mongod = Self { process: Process::spawn(&mut command), command, address, _data: data };
         mongod.wait_until("mongod answers", |_| true);
         mongod
+    }
+
+    fn initiated(mut self) -> Self {
+        let members = vec![doc! {"_id": 0, "host": self.address.to_string()}];
+        self.run(doc! {"replSetInitiate": {"_id": SET, "members": members}}).expect("a new replica set");
+        self.wait_until_primary();
+        self
     }
 
     fn wait_until_primary(&mut self) {

@@ -29,11 +29,14 @@ pub(super) async fn select(
         _ => false,
     };
     owner.caught_up_but_for(is_behind).await?;
+    // A search takes several reads, so of two letters that are written meanwhile it may see only the later.
+    let written_through = owner.data().derived.through();
+    let is_wanted = |letter: &Letter| letter.died.seq() <= written_through && is_wanted(letter);
     let mut search = Search::in_log_order(owner.data().letters(id), selector, from).await?;
     loop {
         let found = search.next().await?;
         let ended = found.is_empty();
-        let found: Vec<_> = found.into_iter().filter(&is_wanted).collect();
+        let found: Vec<_> = found.into_iter().filter(is_wanted).collect();
         if ended || !found.is_empty() {
             return Ok(found);
         }

@@ -1,14 +1,18 @@
 //! Counting the bytes of the messages that earlier owners scheduled, once after a takeover.
 
 use keylane_lanes::{STEP, Stream};
-use keylane_model::{Position, Time};
+use keylane_model::Time;
+use keylane_store::RowKey;
 
 use super::chore::{AT_ONCE, Chore};
 use crate::{base::Answer, owner::Owner};
 
 const PAGE_ROWS: usize = 10 * STEP;
 
-pub(crate) struct Weighing;
+pub(crate) enum Weighing {
+    RowsAlone,
+    Bundles { after: Option<RowKey> },
+}
 
 impl Chore for Weighing {
     const NAME: &str = "weighing";
@@ -21,17 +25,21 @@ impl Chore for Weighing {
         }
         owner.caught_up().await?;
         let (schedule, tally) = (owner.data().schedule(), &owner.holdings().scheduled);
-        let mut weighed = 0;
-        while weighed < PAGE_ROWS {
-            let weights = schedule.weights(tally.reached(), PAGE_ROWS).await?;
-            if weights.is_empty() {
-                tally.finish(schedule.bundled_bytes(Position::start_of(owner.epoch())).await?);
-                break;
+        if let Self::RowsAlone = self {
+            tally.weigh(schedule.weights(tally.reached(), PAGE_ROWS).await?);
+            if schedule.weights(tally.reached(), 1).await?.is_empty() {
+                *self = Self::Bundles { after: None };
             }
-            weighed += weights.len();
-            tally.weigh(weights);
         }
-        owner.alarms().report.notify_one();
-        Ok(AT_ONCE.filter(|_| weighed >= PAGE_ROWS))
+        if let Self::Bundles { after } = self {
+            let weights = schedule.bundled_weights(*after).await?;
+            let Some(last) = weights.last() else {
+                owner.alarms().report.notify_one();
+                return Ok(None);
+            };
+            *after = Some(last.row);
+            tally.weigh_bundled(weights);
+        }
+        Ok(AT_ONCE)
     }
 }

@@ -119,7 +119,7 @@ async fn live(tenure: Tenure, surroundings: Arc<Surroundings>, recoveries: Arc<R
     tasks.spawn(keep(owner.clone(), checkpoints, |alarms| &alarms.checkpoint));
     tasks.spawn(keep(owner.clone(), Compaction, |alarms| &alarms.compaction));
     tasks.spawn(keep(owner.clone(), reports, |alarms| &alarms.report));
-    tasks.spawn(keep(owner.clone(), Weighing, |alarms| &alarms.weighing));
+    tasks.spawn(keep(owner.clone(), Weighing::RowsAlone, |alarms| &alarms.weighing));
     tasks.spawn(keep(owner.clone(), Filing::new(catalog.clone()), |alarms| &alarms.filing));
     tasks.spawn(keep(owner.clone(), Clearing, |alarms| &alarms.clearing));
     tasks.spawn(keep(owner.clone(), Scrubbing::new(catalog.clone(), tenure.courier.clone()), |alarms| {

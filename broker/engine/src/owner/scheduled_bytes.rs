@@ -90,11 +90,10 @@ impl ScheduledBytes {
         }
     }
 
-    /// Takes what earlier owners left in bundles, once every row has been weighed. If that took several pages, a
-    /// message that left its bundle in between may have been taken off though it was never counted.
-    pub fn finish(&self, bundled_bytes: u64) {
-        let mut tally = self.tally.lock();
-        tally.reached = Some(RowKey([u64::MAX; 6]));
-        tally.bytes += bundled_bytes;
+    /// Takes rows in bundles, once all others have been weighed. If weighing takes several pages, a message that leaves
+    /// its bundle in between may be taken off though it was never counted.
+    pub fn weigh_bundled(&self, weights: Vec<Weight>) {
+        self.weigh(weights);
+        self.tally.lock().reached = Some(RowKey([u64::MAX; 6]));
     }
 }

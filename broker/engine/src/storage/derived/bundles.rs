@@ -142,15 +142,11 @@ impl Rows<'_> {
         Ok(self.store.scan(self.layout.table, range, Direction::Forward, limit).await?)
     }
 
-    /// Shows `visit` every row that is in the bundles of a range.
-    pub async fn visit_members(self, range: KeyRange, mut visit: impl FnMut(&Row) -> Answer<()>) -> Answer<()> {
-        let mut bundles = self.bundles_of(range);
-        while self.has_bundles()
-            && let Some(members) = self.next_members(&mut bundles, SCAN_BUNDLES).await?
-        {
-            members.iter().try_for_each(&mut visit)?;
-        }
-        Ok(())
+    /// What the first bundles of a range hold, after the one that has the row `after`. It is empty only at the end.
+    pub async fn scan_members(self, range: KeyRange, after: Option<RowKey>) -> Answer<Vec<Row>> {
+        let all = self.bundles_of(range);
+        let mut bundles = after.and_then(self.layout.bundle_of).map_or(all, |last| all.after(last));
+        Ok(self.next_members(&mut bundles, SCAN_BUNDLES).await?.unwrap_or_default())
     }
 
     pub async fn tally(self, key: RowKey) -> Answer<Tally> {

@@ -195,11 +195,9 @@ impl<'a> Schedule<'a> {
         self.rows.scan_alone(range, limit).await?.iter().map(weigh).collect()
     }
 
-    /// The bytes of the messages in bundles that were published before a position.
-    pub async fn bundled_bytes(self, before: Position) -> Answer<u64> {
-        let mut bytes = 0;
-        let add = |pointer: &Row| weigh(pointer).map(|it| bytes += if it.position < before { it.bytes } else { 0 });
-        self.rows.visit_members(KeyRange::prefix(&[self.stream.0, BY_KEY]), add).await.map(|()| bytes)
+    /// The same for those in bundles, in the order of their bundles.
+    pub async fn bundled_weights(self, after: Option<RowKey>) -> Answer<Vec<Weight>> {
+        self.rows.scan_members(KeyRange::prefix(&[self.stream.0, BY_KEY]), after).await?.iter().map(weigh).collect()
     }
 
     fn by_time(self, (due, position): Turn) -> RowKey {

@@ -136,7 +136,9 @@ impl Tables {
             assert_eq!(encode(&found), encode(&Vec::from_iter(all.iter().filter(is_wanted))), "under {key:?}");
         }
         let alone: u64 = schedule.weights(None, usize::MAX).await.unwrap().iter().map(|it| it.bytes).sum();
-        let weighed = alone + schedule.bundled_bytes(Position::MAX).await.unwrap();
+        let bundled = schedule.bundled_weights(None).await.unwrap();
+        assert!(schedule.bundled_weights(bundled.last().map(|it| it.row)).await.unwrap().is_empty());
+        let weighed = alone + bundled.iter().map(|it| it.bytes).sum::<u64>();
         let bytes: u64 = all.iter().map(|it| u64::from(it.pending().bytes)).sum();
         assert!(weighed.abs_diff(bytes) <= all.len() as u64, "{weighed} for {bytes}");
     }
