@@ -25,9 +25,12 @@ pub(super) struct Layout {
     pub table: Table,
     /// `None` for an order that has no bundles.
     pub bundle_of: fn(RowKey) -> Option<RowKey>,
-    /// For a row that is counted while it is in a bundle: the row of the [`Tally`], and the bytes that it adds.
-    pub tally_of: fn(&Row) -> Answer<Option<(RowKey, usize)>>,
+    /// `None` for a row that is not counted while it is in a bundle.
+    pub tally_of: fn(&Row) -> Answer<Option<Counted>>,
 }
+
+/// The row of a [`Tally`], and the bytes that another row adds to it.
+type Counted = (RowKey, usize);
 
 /// A number of rows, and the bytes that they stand for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
