@@ -94,7 +94,7 @@ struct View {
     lenient_until: Option<Instant>,
     /// What its last heartbeat said. If its record says less, a peer has found it dead.
     expires_at: Time,
-    /// Until then such a peer may still take its streams over.
+    /// Until then such a peer, or one whose view is older, may still take its streams over.
     contested_until: Option<Instant>,
     /// From when this broker owns streams, by the store's clock. Its first heartbeat decides.
     owns_from: Option<Time>,
@@ -353,6 +353,10 @@ impl Membership {
                 alive.map(|other| other.address.as_str().into()).chain(present.then(|| self.address.clone())).collect();
             let instances: Vec<_> = others.iter().map(|other| other.instance.clone()).collect();
             changed |= live != view.live || instances != view.instances;
+            if changed && !others.is_empty() {
+                // One that has yet to see this change may still take a stream from its new owner.
+                view.contested_until = Some(Instant::now() + LIFETIME.to_std());
+            }
             // Each change has idle owners check their fence. The first that is past that time counts too.
             changed |= view.contested_until.is_some();
             view.contested_until.take_if(|until| *until <= Instant::now());
@@ -394,6 +398,29 @@ mod tests {
         catalog.overwrite("b", expire).await.unwrap();
         membership.beat().await.unwrap();
         assert!(*membership.changes().read() > before);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_counts_again_until_every_other_broker_must_have_seen_it() {
+        let catalog = Catalog::new(Arc::new(Memory::new(Arc::new(System))), Arc::new(System));
+        let membership = Membership::new(catalog, Arc::new(System), "a".into());
+        let record = |address: &str| BrokerRecord {
+            address: address.into(),
+            instance: address.into(),
+            expires_at: Time::MAX,
+            owns_from: Time::default(),
+            reads: LEVEL,
+        };
+        let (changed_at, mut last_counted) = (Instant::now(), None);
+        for _ in 0..10 {
+            let (now, before) = (Instant::now(), *membership.changes().read());
+            let reading = Reading { time: Time::default(), asked_at: now, answered_at: now };
+            membership.renew(reading, &record("a"), &[record("b")]);
+            last_counted = (*membership.changes().read() > before).then_some(now - changed_at).or(last_counted);
+            sleep(HEARTBEAT.to_std()).await;
+        }
+        let just_past = LIFETIME.to_std()..LIFETIME.to_std() + HEARTBEAT.to_std();
+        assert!(last_counted.is_some_and(|after| just_past.contains(&after)), "{last_counted:?}");
     }
 
     #[test]
