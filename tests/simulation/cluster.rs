@@ -214,7 +214,11 @@ impl Cluster {
                 lane_bytes: self.lane_bytes,
                 reply_bytes: usize::MAX,
                 index_bytes: 1 << 20,
-                bundling: Bundling { neighbours: *self.dice.pick(&[1, 2, 8]), first_rows: 1 },
+                bundling: Bundling {
+                    transaction_rows: *self.dice.pick(&[1, 20, 3000]),
+                    neighbours: *self.dice.pick(&[1, 2, 8]),
+                    first_rows: 1,
+                },
                 heartbeat_store: None,
             },
         };

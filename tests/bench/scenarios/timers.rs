@@ -8,6 +8,8 @@
 //!   which is then drained and checked.
 //! - `rearming` gives every message the same timer name, so that it replaces the last one of its key. It lasts until
 //!   the rows are written, and each key's timer must then be its last message.
+//! - `rearming_once` does that to each of 50,000 keys once a round, and in another order each time. So no two changes
+//!   of a timer can be written as one.
 //!
 //! A cycle in the figures is one message.
 
@@ -27,6 +29,7 @@ use crate::{
 };
 
 const ROUND_MESSAGES: u64 = 100_000;
+const KEYS_REARMED_ONCE: u64 = 50_000;
 /// For the broker to go quiet between storing and firing.
 const SPARE_SECONDS: u64 = 4;
 const STORING_RATIO: Target = Target::AtLeast(0.4);
@@ -42,13 +45,29 @@ pub fn run(scale: Scale) -> Vec<Figure> {
         let (queue, traffic) = (rig.queue(name, json!({})), &traffic);
         Entrant::keylane(&rig, move |turn| play(&queue, turn.share_of(traffic), turn)).variant(name)
     };
-    let results @ [plain, storing, firing, rearming] = &turns::compare(
+    let (queue, keys) = (rig.queue("once", json!({})), scale.of(KEYS_REARMED_ONCE).next_multiple_of(usual.publishers));
+    let once = Entrant::keylane(&rig, |turn| {
+        let lap = Traffic { keys, shuffles_keys: true, earlier: turn.round * keys, ..Traffic::new("key", keys) };
+        rearm(&queue, lap, turn)
+    });
+    let results @ [plain, storing, firing, rearming, once] = &turns::compare(
         scale,
-        [entrant("plain", publish), entrant("storing", store), entrant("firing", fire), entrant("rearming", rearm)],
+        [
+            entrant("plain", publish),
+            entrant("storing", store),
+            entrant("firing", fire),
+            entrant("rearming", rearm),
+            once.variant("rearming_once"),
+        ],
     );
     let ratios = [(storing, STORING_RATIO), (firing, FIRING_RATIO), (rearming, REARMING_RATIO)]
         .map(|(entrant, target)| entrant.figure("ratio", entrant.rate() / plain.rate()).against(target));
-    results.iter().flat_map(Results::rate_figures).chain(ratios).collect()
+    results
+        .iter()
+        .flat_map(Results::rate_figures)
+        .chain(ratios)
+        .chain([once.figure("ratio", once.rate() / plain.rate())])
+        .collect()
 }
 
 fn publish(queue: &Queue, traffic: Traffic, turn: &Turn) -> Outcome {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use futures::future::join_all;
 use keylane_api::Session;
 use keylane_model::{
     Duration, Key, Time,
@@ -51,6 +52,9 @@ pub async fn set_until(stage: &Stage, until: u64) {
     while stage.has_timers && cluster.now() < until {
         let (key, first) = (key(dice.roll(1..=KEYS.min(stage.habits.keys))), any_change(stage, true));
         apply(stage, &key, first.clone()).await;
+        if dice.percent(30) {
+            rearm_in_a_burst(stage).await;
+        }
         let left = first.arming.map(|it| it.deliver_at.saturating_sub(cluster.now())).filter(|left| *left < 1500);
         if let Some(left) = left.filter(|_| dice.percent(60)) {
             // It races the firing.
@@ -59,6 +63,16 @@ pub async fn set_until(stage: &Stage, until: u64) {
         }
         dice.wait(0..=900).await;
     }
+}
+
+/// Changes every timer at once, again and again, so that their rows fall behind.
+async fn rearm_in_a_burst(stage: &Stage) {
+    let rearm = async |(number, name): (u64, &str)| {
+        for _ in 0..stage.caller.cluster.dice.roll(1..=4) {
+            apply(stage, &key(number), TimerChange { name: name.into(), ..any_change(stage, true) }).await;
+        }
+    };
+    join_all((1..=KEYS.min(stage.habits.keys)).flat_map(|number| NAMES.map(|name| (number, name))).map(rearm)).await;
 }
 
 /// Cancels every timer that was ever made to repeat.

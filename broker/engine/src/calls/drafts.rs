@@ -135,13 +135,16 @@ impl Wanted {
         self.hashes.len() + self.timers.len()
     }
 
-    pub async fn look_up(self, owner: &Owner) -> Answer<Lookup> {
+    pub async fn look_up(mut self, owner: &Owner) -> Answer<Lookup> {
         let (data, mut lookup) = (owner.data(), Lookup { probe: None, timers: None });
         if !self.hashes.is_empty() {
             lookup.probe = Some(data.index.probe(self.hashes).await?);
         }
         if !self.timers.is_empty() {
-            lookup.timers = Some((data.derived.through(), Box::pin(data.schedule().pending(&self.timers)).await?));
+            // The turn knows of every change after this one.
+            let through = data.derived.through();
+            data.derived.keep_unchanged(&mut self.timers);
+            lookup.timers = Some((through, Box::pin(data.schedule().pending(&self.timers)).await?));
         }
         Ok(lookup)
     }

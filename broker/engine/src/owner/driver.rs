@@ -160,7 +160,7 @@ impl Driver {
         *data.hidden.write() = self.pipeline.stream().hidden().clone();
         data.journal.note_references(&entry);
         // Firing waits for the rows by itself. Whoever writes them may never learn that it did.
-        if effects.iter().any(|effect| matches!(effect, Effect::Scheduled(_))) {
+        if effects.iter().any(|effect| matches!(effect, Effect::Scheduled(_) | Effect::Timer { now: Some(_), .. })) {
             alarms.firing.notify_one();
         }
         if !effects.is_empty() {

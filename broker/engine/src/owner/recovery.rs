@@ -1,7 +1,5 @@
 //! Becoming a stream's owner: a snapshot, the entries since, and a takeover entry that fences the last owner.
 
-use std::collections::VecDeque;
-
 use keylane_lanes::{Effect, Entry, Stream, journal::Fact};
 use keylane_model::{Code, Seq, StreamId};
 use keylane_store::{
@@ -12,7 +10,7 @@ use keylane_store::{
 use super::Surroundings;
 use crate::{
     base::{Answer, Refusal, heavy},
-    storage::{Index, Journal, is_closed, snapshot},
+    storage::{Index, Journal, derived::inherit, is_closed, snapshot},
 };
 
 const REPLAY_ENTRIES: usize = 1024;
@@ -22,7 +20,7 @@ pub(crate) struct Recovered {
     pub journal: Journal,
     pub index: Index,
     /// The effects that the stored rows do not reflect yet.
-    pub effects: VecDeque<(Seq, Effect)>,
+    pub effects: Vec<(Seq, Effect)>,
     pub snapshot: snapshot::Header,
     pub replayed_bytes: u64,
     pub floors: Floors,
@@ -43,7 +41,7 @@ pub(crate) async fn recover(id: StreamId, surroundings: &Surroundings) -> Answer
         index: Index::new(id, depot.clone(), stream.index()),
         journal: Journal::new(id, depot.clone()),
         stream,
-        effects: VecDeque::new(),
+        effects: Vec::new(),
         snapshot,
         replayed_bytes: 0,
         floors: Floors { stream: id, journal: 0, idempotency_keys: 0 },
@@ -71,6 +69,7 @@ pub(crate) async fn recover(id: StreamId, surroundings: &Surroundings) -> Answer
         return Err(deleted());
     }
     state.apply(&takeover)?;
+    state.effects = inherit(catalog, (id, takeover.seq), state.effects).await?;
     Ok(state)
 }
 

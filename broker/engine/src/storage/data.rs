@@ -16,11 +16,11 @@ use parking_lot::RwLock;
 
 use super::{
     Depot, Index, Journal, Parts, Stored,
-    derived::{Bundling, Derived, Edits, Letter, Letters, Schedule, Waiting, operations},
+    derived::{Bundling, Claim, Derived, Edits, Letter, Letters, Schedule, Waiting, operations},
     index::Term,
     states::{Filed, States},
 };
-use crate::base::Answer;
+use crate::base::{Answer, Refusal};
 
 pub(crate) struct StreamData {
     pub id: StreamId,
@@ -121,30 +121,31 @@ impl StreamData {
 
     /// Writes some of the pending effects as rows. An entry's effects may span transactions, as writing one again is
     /// harmless. It answers `None` if there were none, and otherwise whether the stream should start bundling.
-    pub async fn derive_some(&self, catalog: &Catalog, bundling: Bundling) -> Answer<Option<bool>> {
-        if self.derived.get(0).is_none() {
+    pub async fn derive_some(&self, catalog: &Catalog, epoch: Seq, bundling: Bundling) -> Answer<Option<bool>> {
+        if self.derived.first().is_none() {
             return Ok(None);
         }
         let (store, mark) = (&*self.depot.store, catalog.slot::<Mark>(&self.id.to_string()).await?);
-        let mut derived_through = mark.record.as_ref().map_or(0, |mark| mark.derived_through);
-        self.derived.written_through(derived_through);
-        let Some((first, _)) = self.derived.get(0) else { return Ok(None) };
+        // A successor's mark does not cover the later changes that this owner has folded into earlier ones.
+        if mark.record.as_ref().is_some_and(|mark| mark.epoch > epoch) {
+            return Err(Refusal::moving());
+        }
+        self.derived.written_through(mark.record.as_ref().map_or(0, |mark| mark.derived_through));
+        let Some(first) = self.derived.first() else { return Ok(None) };
 
         // Until the mark has passed that entry, a former owner that knows of no bundles may still write.
         let has_bundles = self.bundles_after.get().is_some_and(|seq| first > *seq);
         let (mut edits, mut taken) = (Edits::new(bundling, has_bundles), 0);
-        while let Some((seq, effect)) = self.derived.get(taken) {
-            if !edits.has_room(store).await? {
-                derived_through = seq - 1;
-                break;
-            }
-            edits.may_repeat = seq == first;
+        while edits.has_room(store).await?
+            && let Some(Claim { effect, may_repeat }) = self.derived.claim(taken)
+        {
+            edits.may_repeat = may_repeat;
             self.derive(&effect, &mut edits).await?;
-            (taken, derived_through) = (taken + 1, seq);
+            taken += 1;
         }
         let calls_for_bundles = self.bundles_after.get().is_none() && edits.calls_for_bundles();
         let mut transaction = edits.finish(store).await?;
-        transaction.documents.push(mark.set(&Mark { derived_through }));
+        transaction.documents.push(mark.set(&Mark { derived_through: self.derived.through_after(taken), epoch }));
         if store.transact(transaction).await? {
             self.derived.written_first(taken);
         }
@@ -153,13 +154,14 @@ impl StreamData {
 
     async fn derive(&self, effect: &Effect, edits: &mut Edits) -> Answer<()> {
         match effect {
-            Effect::Scheduled(position) => {
-                let (stored, content) = self.message(*position).await?;
-                let (origin, key) = (stored.record.origin(*position), stored.record.key);
-                let timer = if let Kind::Armed { timer, .. } = stored.record.kind { Some(*timer) } else { None };
-                self.schedule().put(&Waiting { origin, key, published_at: stored.at, content, timer }, edits);
+            Effect::Scheduled(position) => self.schedule().put(&self.waiting(*position).await?, edits),
+            Effect::Timer { id, was, now } => {
+                was.iter().for_each(|(origin, key)| self.schedule().remove(*origin, key, edits));
+                match now {
+                    Some(position) => self.schedule().put(&self.waiting(*position).await?, edits),
+                    None => self.schedule().remove_name(*id, edits),
+                }
             }
-            Effect::Disarmed(timer) => self.schedule().remove_name(*timer, edits),
             Effect::Unscheduled { origin, key } => self.schedule().remove(*origin, key, edits),
             Effect::DeadLettered(id, dying) => {
                 let (stored, mut content) = self.message(dying.position).await?;
@@ -176,6 +178,13 @@ impl StreamData {
             Effect::Operation(id, record) => operations::put(self.id, *id, record, edits),
         }
         Ok(())
+    }
+
+    async fn waiting(&self, position: Position) -> Answer<Waiting> {
+        let (Stored { record, at, .. }, content) = self.message(position).await?;
+        let origin = record.origin(position);
+        let timer = if let Kind::Armed { timer, .. } = record.kind { Some(*timer) } else { None };
+        Ok(Waiting { origin, key: record.key, published_at: at, content, timer })
     }
 
     async fn message(&self, position: Position) -> Answer<(Stored, Content)> {

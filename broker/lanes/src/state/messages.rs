@@ -17,13 +17,14 @@ impl Stream {
         self.log.add(position.seq(), self.now, retention, record);
         match &record.kind {
             Kind::Published { offset } => self.fan_out(position, *offset, record),
-            Kind::Scheduled { .. } | Kind::Armed { .. } => {
-                if let Kind::Armed { timer, .. } = &record.kind {
-                    let pending = Pending { origin: record.origin(position), bytes: record.bytes() as u32 };
-                    self.on_timer_changed(position, timer.id, Some(pending));
-                }
+            Kind::Scheduled { .. } => {
                 self.scheduled += 1;
                 self.effects.push(Effect::Scheduled(position));
+            }
+            Kind::Armed { timer, .. } => {
+                self.scheduled += 1;
+                let pending = Pending { origin: record.origin(position), bytes: record.bytes() as u32 };
+                self.on_timer_changed(position, timer.id, None, Some(pending));
             }
             Kind::Fired { origin, offset } => {
                 self.fan_out(position, *offset, record);
@@ -39,8 +40,12 @@ impl Stream {
     }
 
     pub(super) fn on_unscheduled(&mut self, origin: Origin, key: &Key) -> Applied {
-        self.scheduled = self.scheduled.checked_sub(1).ok_or(Broken("no message is scheduled"))?;
         self.effects.push(Effect::Unscheduled { origin, key: key.clone() });
+        self.count_unscheduled()
+    }
+
+    pub(super) fn count_unscheduled(&mut self) -> Applied {
+        self.scheduled = self.scheduled.checked_sub(1).ok_or(Broken("no message is scheduled"))?;
         Ok(())
     }
 

@@ -30,8 +30,16 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     Scheduled(Position),
-    Unscheduled { origin: Origin, key: Key },
-    Disarmed(TimerId),
+    Unscheduled {
+        origin: Origin,
+        key: Key,
+    },
+    /// A named timer gives up the message that it `was` for, and `now` stands for another or for none.
+    Timer {
+        id: TimerId,
+        was: Option<(Origin, Key)>,
+        now: Option<Position>,
+    },
     DeadLettered(SubscriptionId, Box<Dying>),
     LettersRemoved(SubscriptionId, Vec<LetterRef>),
     Operation(SubscriptionId, Box<OperationRecord>),
@@ -408,7 +416,7 @@ impl Stream {
             }
             Fact::Filtered(left_out) => self.turn.left_out.clone_from(left_out),
             Fact::Disarmed { key, timers } => return self.on_disarmed(position, key, timers),
-            Fact::Rang(timers) => timers.iter().for_each(|id| self.on_timer_changed(position, *id, None)),
+            Fact::Rang(timers) => timers.iter().for_each(|id| self.on_timer_changed(position, *id, None, None)),
             Fact::Posted(posted) => return self.on_posted(position, posted),
             Fact::Forwarded(forwarded) => return self.exchange.on_forwarded(forwarded),
             Fact::Dropped(route) => drop(self.exchange.outboxes.remove(route)),

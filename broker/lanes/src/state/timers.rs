@@ -15,6 +15,7 @@ const LINGER: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct RecentTimers {
     latest: HashMap<TimerId, (Seq, Option<Pending>)>,
+    /// Each of those once, however often it has changed since.
     by_age: VecDeque<(Seq, Time, TimerId)>,
     forgotten_through: Seq,
 }
@@ -37,10 +38,13 @@ impl Stream {
         let (timers, now) = (&mut self.timers, self.now);
         let is_old = |(seq, at, _): &mut (Seq, Time, _)| *seq <= written_through && *at + LINGER <= now;
         while let Some((seq, _, id)) = timers.by_age.pop_front_if(is_old) {
-            if timers.latest.get(&id).is_some_and(|(latest, _)| *latest == seq) {
-                timers.latest.remove(&id);
+            match timers.latest[&id] {
+                (latest, _) if latest > seq => timers.by_age.push_back((latest, now, id)),
+                _ => {
+                    timers.latest.remove(&id);
+                    timers.forgotten_through = seq.max(timers.forgotten_through);
+                }
             }
-            timers.forgotten_through = seq;
         }
         if timers.by_age.is_empty() {
             (timers.latest, timers.by_age) = Default::default();
@@ -64,16 +68,23 @@ impl Stream {
         self.pending(Named { id, pending }).is_some_and(|now| now.origin == origin)
     }
 
-    pub(super) fn on_timer_changed(&mut self, position: Position, id: TimerId, pending: Option<Pending>) {
-        self.timers.latest.insert(id, (position.seq(), pending));
-        self.timers.by_age.push_back((position.seq(), self.now, id));
-        self.effects.extend(pending.is_none().then_some(Effect::Disarmed(id)));
+    pub(super) fn on_timer_changed(
+        &mut self,
+        position: Position,
+        id: TimerId,
+        was: Option<(Origin, Key)>,
+        pending: Option<Pending>,
+    ) {
+        if self.timers.latest.insert(id, (position.seq(), pending)).is_none() {
+            self.timers.by_age.push_back((position.seq(), self.now, id));
+        }
+        self.effects.push(Effect::Timer { id, was, now: pending.map(|it| it.origin.position) });
     }
 
     pub(super) fn on_disarmed(&mut self, position: Position, key: &Key, timers: &[(TimerId, Pending)]) -> Applied {
         timers.iter().try_for_each(|(id, pending)| {
-            self.on_timer_changed(position, *id, None);
-            self.on_unscheduled(pending.origin, key)
+            self.on_timer_changed(position, *id, Some((pending.origin, key.clone())), None);
+            self.count_unscheduled()
         })
     }
 }

@@ -269,9 +269,12 @@ pub struct RedriveReport {
 }
 
 /// How far dead letters, scheduled messages and operations reflect the journal. Its id is the stream's incarnation.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
     pub derived_through: Seq,
+    /// The takeover entry of the last owner that wrote this. An earlier owner writes it no more.
+    #[serde(default)]
+    pub epoch: Seq,
 }
 
 /// Which runs hold a stream's state. A run counts only once it is named here.

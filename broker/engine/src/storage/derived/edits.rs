@@ -10,14 +10,15 @@ use keylane_store::{Row, RowKey, Store, Table, Transaction};
 use super::bundles::{FETCH_BUNDLES, Layout, Tally, pack, unpack};
 use crate::base::{Answer, decode};
 
-const TRANSACTION_ROWS: usize = 3 * STEP;
 const TRANSACTION_BYTES: usize = 4 * limits::MIB;
 /// A larger row stays alone, since taking one out of a bundle rewrites the others.
 const MEMBER_BYTES: usize = 2 * limits::KIB;
 
-/// When rows are stored in bundles.
+/// How many rows are written together, and when they are stored in bundles.
 #[derive(Clone, Copy)]
 pub struct Bundling {
+    /// A transaction ends once it has this many.
+    pub transaction_rows: usize,
     /// The fewest rows of one transaction that join a bundle.
     pub neighbours: usize,
     /// A stream starts once a transaction has had this many that could have.
@@ -25,7 +26,7 @@ pub struct Bundling {
 }
 
 impl Bundling {
-    pub const USUAL: Self = Self { neighbours: 8, first_rows: STEP };
+    pub const USUAL: Self = Self { transaction_rows: 3 * STEP, neighbours: 8, first_rows: STEP };
 }
 
 type Place = (Table, RowKey);
@@ -101,11 +102,11 @@ impl Edits {
         if self.unread.len() >= FETCH_BUNDLES {
             self.read_bundles(store).await?;
         }
-        Ok(self.rows < TRANSACTION_ROWS && self.bytes < TRANSACTION_BYTES)
+        Ok(self.rows < self.bundling.transaction_rows && self.bytes < TRANSACTION_BYTES)
     }
 
     pub fn calls_for_bundles(&self) -> bool {
-        let Bundling { neighbours, first_rows } = self.bundling;
+        let Bundling { neighbours, first_rows, .. } = self.bundling;
         self.bundles.values().map(|it| it.candidates).filter(|count| *count >= neighbours).sum::<usize>() >= first_rows
     }
 

@@ -5,6 +5,7 @@
 
 mod bundles;
 mod edits;
+mod inheritance;
 mod letters;
 pub mod operations;
 mod pending;
@@ -16,8 +17,9 @@ mod tests;
 pub use self::edits::Bundling;
 pub(crate) use self::{
     edits::Edits,
+    inheritance::inherit,
     letters::{Letter, Letters, Sizes},
-    pending::Derived,
+    pending::{Claim, Derived},
     scheduled::{Schedule, Turn, Waiting, Weight, turn},
     search::Search,
 };

@@ -1,44 +1,113 @@
 //! The effects that wait to be written as rows.
+//!
+//! A change to a named timer is folded into an earlier one that still waits, so a timer that is re-armed faster than
+//! its rows are written costs one write for many changes. Its rows are then ahead of the mark, though never of the
+//! journal, and the next owner [looks them up](super::inherit).
 
-use std::{
-    collections::VecDeque,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::collections::VecDeque;
 
-use keylane_lanes::{Effect, STEP};
+use foldhash::HashMap;
+use keylane_lanes::{Effect, STEP, journal::TimerId};
 use keylane_model::Seq;
 use parking_lot::Mutex;
 
 use crate::base::{Refusal, Signal};
 
 /// Calls that make effects wait while this many are not yet written.
-const BACKLOG_EFFECTS: usize = 10 * STEP;
+const BACKLOG_EFFECTS: usize = 12 * STEP;
 
 /// The effects that are durable in the journal and not yet written as rows.
 pub(crate) struct Derived {
-    pending: Mutex<VecDeque<(Seq, Effect)>>,
-    /// No later entry has had any.
-    latest: AtomicU64,
+    line: Mutex<Line>,
     progress: Signal<u64>,
     /// What the last try at writing them could not read.
     pub damage: Mutex<Option<Refusal>>,
 }
 
+#[derive(Default)]
+struct Line {
+    effects: VecDeque<(Seq, Effect)>,
+    /// No later entry has had any.
+    latest: Seq,
+    /// How many have left the line, so that each effect keeps its number.
+    written: usize,
+    /// A transaction of this owner or an earlier one may have written those before this number, so they never change.
+    claimed: usize,
+    /// The number of each timer's last change in line.
+    timers: HashMap<TimerId, usize>,
+}
+
+/// An effect for a transaction.
+pub(crate) struct Claim {
+    pub effect: Effect,
+    /// Whether an earlier transaction may have written it.
+    pub may_repeat: bool,
+}
+
+impl Line {
+    fn add(&mut self, seq: Seq, effect: Effect) {
+        if let Effect::Timer { id, now, .. } = effect {
+            if let Some(number) = self.timers.get(&id).filter(|number| **number >= self.claimed)
+                && let (_, Effect::Timer { now: earlier, .. }) = &mut self.effects[number - self.written]
+            {
+                *earlier = now;
+                return;
+            }
+            self.timers.insert(id, self.written + self.effects.len());
+        }
+        self.effects.push_back((seq, effect));
+    }
+
+    fn remove_first(&mut self, count: usize) {
+        for ((_, effect), number) in self.effects.drain(..count).zip(self.written..) {
+            if let Effect::Timer { id, .. } = effect
+                && self.timers.get(&id) == Some(&number)
+            {
+                self.timers.remove(&id);
+            }
+        }
+        self.written += count;
+        if self.effects.is_empty() {
+            self.timers = HashMap::default();
+        }
+    }
+}
+
 impl Derived {
-    pub fn new(pending: VecDeque<(Seq, Effect)>, latest: Seq) -> Self {
-        let (progress, damage) = Default::default();
-        Self { pending: Mutex::new(pending), latest: latest.into(), progress, damage }
+    /// Takes effects that have been [inherited](super::inherit).
+    pub fn new(effects: Vec<(Seq, Effect)>, latest: Seq) -> Self {
+        let mut line = Line { latest, ..Line::default() };
+        effects.into_iter().for_each(|(seq, effect)| line.add(seq, effect));
+        line.claimed = line.effects.len();
+        Self { line: Mutex::new(line), progress: Signal::default(), damage: Mutex::default() }
     }
 
     pub fn add(&self, seq: Seq, effects: Vec<Effect>) {
-        let mut pending = self.pending.lock();
-        pending.extend(effects.into_iter().map(|effect| (seq, effect)));
-        self.latest.store(seq, Relaxed);
+        let mut line = self.line.lock();
+        effects.into_iter().for_each(|effect| line.add(seq, effect));
+        line.latest = seq;
+    }
+
+    /// The first entry that has an effect in line.
+    pub fn first(&self) -> Option<Seq> {
+        self.line.lock().effects.front().map(|(seq, _)| *seq)
     }
 
     /// The rows reflect every entry through this one.
     pub fn through(&self) -> Seq {
-        self.pending.lock().front().map_or_else(|| self.latest.load(Relaxed), |(seq, _)| seq - 1)
+        self.through_after(0)
+    }
+
+    /// The same, once this many claimed effects are written.
+    pub fn through_after(&self, count: usize) -> Seq {
+        let line = self.line.lock();
+        line.effects.get(count).map_or(line.latest, |(seq, _)| seq - 1)
+    }
+
+    /// Leaves out the timers that have changed after [`Self::through`], whose rows are of no use.
+    pub fn keep_unchanged(&self, timers: &mut Vec<TimerId>) {
+        let line = self.line.lock();
+        timers.retain(|id| !line.timers.contains_key(id));
     }
 
     /// Waits until the rows reflect every entry that was durable when this was called.
@@ -49,21 +118,21 @@ impl Derived {
     /// The same, but for the last of those entries if all its effects are behind the reader. So a chore can read its
     /// next lot while the rows of the last are removed.
     pub async fn caught_up_but_for(&self, is_behind: impl Fn(&Effect) -> bool) {
-        let wanted = |pending: &VecDeque<(Seq, Effect)>| {
-            let (last, _) = pending.back()?;
-            let mut of_last = pending.iter().rev().take_while(|(seq, _)| seq == last);
+        let wanted = |Line { effects, .. }: &Line| {
+            let (last, _) = effects.back()?;
+            let mut of_last = effects.iter().rev().take_while(|(seq, _)| seq == last);
             Some(last - Seq::from(of_last.all(|(_, effect)| is_behind(effect))))
         };
-        let Some(wanted) = wanted(&self.pending.lock()) else { return };
-        self.until(|pending| pending.front().is_none_or(|(seq, _)| *seq > wanted)).await;
+        let Some(wanted) = wanted(&self.line.lock()) else { return };
+        self.progress.until(|_| self.through() >= wanted).await;
     }
 
     pub async fn room(&self) {
-        self.until(|pending| pending.len() < BACKLOG_EFFECTS).await;
+        self.progress.until(|_| self.has_room()).await;
     }
 
     pub fn has_room(&self) -> bool {
-        self.pending.lock().len() < BACKLOG_EFFECTS
+        self.line.lock().effects.len() < BACKLOG_EFFECTS
     }
 
     /// Counts the times that rows were written.
@@ -71,9 +140,13 @@ impl Derived {
         &self.progress
     }
 
-    /// The effect at this place in line.
-    pub fn get(&self, place: usize) -> Option<(Seq, Effect)> {
-        self.pending.lock().get(place).cloned()
+    /// The effect at this place in line. Those before it have been claimed.
+    pub fn claim(&self, place: usize) -> Option<Claim> {
+        let mut line = self.line.lock();
+        let (effect, number) = (line.effects.get(place)?.1.clone(), line.written + place);
+        let may_repeat = number < line.claimed;
+        line.claimed = line.claimed.max(number + 1);
+        Some(Claim { effect, may_repeat })
     }
 
     pub fn written_first(&self, count: usize) {
@@ -81,20 +154,65 @@ impl Derived {
     }
 
     pub fn written_through(&self, last: Seq) {
-        self.written(|pending| pending.partition_point(|(seq, _)| *seq <= last));
+        self.written(|line| line.effects.partition_point(|(seq, _)| *seq <= last));
     }
 
-    async fn until(&self, done: impl Fn(&VecDeque<(Seq, Effect)>) -> bool) {
-        self.progress.until(|_| done(&self.pending.lock())).await;
-    }
-
-    fn written(&self, effects: impl FnOnce(&VecDeque<(Seq, Effect)>) -> usize) {
-        let mut pending = self.pending.lock();
-        let count = effects(&pending);
-        pending.drain(..count);
-        drop(pending);
+    fn written(&self, effects: impl FnOnce(&Line) -> usize) {
+        let mut line = self.line.lock();
+        let count = effects(&line);
+        line.remove_first(count);
+        drop(line);
         if count > 0 {
             self.progress.change(|times| *times += 1);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keylane_lanes::journal::Origin;
+    use keylane_model::Position;
+
+    use super::*;
+
+    /// Timer 7 goes from the message of one entry to that of another.
+    fn change(was: Option<Seq>, now: Option<Seq>) -> Effect {
+        let was = was.map(|seq| (Origin { position: Position::start_of(seq), due: None }, "k".parse().unwrap()));
+        Effect::Timer { id: 7, was, now: now.map(Position::start_of) }
+    }
+
+    fn rearm(derived: &Derived, seq: Seq) {
+        derived.add(seq, vec![change(Some(seq - 1), None), change(None, Some(seq))]);
+    }
+
+    fn claim_all(derived: &Derived) -> Vec<(Effect, bool)> {
+        (0..).map_while(|place| derived.claim(place)).map(|it| (it.effect, it.may_repeat)).collect()
+    }
+
+    #[test]
+    fn the_changes_of_a_timer_are_written_as_one_and_its_row_is_not_read_meanwhile() {
+        let derived = Derived::new(Vec::new(), 1);
+        (2..=9).for_each(|seq| rearm(&derived, seq));
+        assert_eq!(claim_all(&derived), [(change(Some(1), Some(9)), false)]);
+        assert_eq!((derived.through(), derived.through_after(1)), (1, 9));
+        let mut timers = vec![6, 7];
+        derived.keep_unchanged(&mut timers);
+        assert_eq!(timers, [6]);
+
+        derived.written_first(1);
+        timers.push(7);
+        derived.keep_unchanged(&mut timers);
+        assert_eq!((timers, derived.through()), (vec![6, 7], 9));
+    }
+
+    #[test]
+    fn a_change_that_may_have_been_written_takes_no_later_one() {
+        let derived = Derived::new([(2, change(None, Some(2)))].into(), 2);
+        rearm(&derived, 3);
+        assert_eq!(claim_all(&derived), [(change(None, Some(2)), true), (change(Some(2), Some(3)), false)]);
+        derived.written_through(2);
+        rearm(&derived, 4);
+        derived.add(5, vec![change(Some(4), None)]);
+        assert_eq!(claim_all(&derived), [(change(Some(2), Some(3)), true), (change(Some(3), None), false)]);
     }
 }

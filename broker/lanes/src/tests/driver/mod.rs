@@ -208,7 +208,7 @@ impl Driver {
                     self.letters.retain(|letter| letter.subscription != id || !removed.contains(&letter.reference));
                 }
                 Effect::Operation(id, record) => self.operations.push((id, *record)),
-                Effect::Scheduled(_) | Effect::Unscheduled { .. } | Effect::Disarmed(_) => {}
+                Effect::Scheduled(_) | Effect::Unscheduled { .. } | Effect::Timer { .. } => {}
             }
         }
     }
