@@ -8,8 +8,8 @@ import { checkIdentifier, isPlain, refusal, unwritable } from "./values.js";
 /** Node 20 cannot read or write raw numbers, so big ones pass through JSON as strings that start with this. */
 const MARK = randomUUID();
 const MARKED = new RegExp(`"${MARK}(-?\\d+)"`, "g");
-/** Spelled out, it lets V8 skip ahead, which is several times faster than a count or than `LONG_DIGITS`. */
-const SIXTEEN_DIGITS = new RegExp("\\d".repeat(16));
+/** Spelled out, it lets V8 skip ahead, which is several times faster than `LONG_DIGITS`. A fence does not match. */
+const MANY_DIGITS = new RegExp(`(?:9|\\d\\d)${"\\d".repeat(15)}`);
 const LONG_DIGITS = /[\s:,[]-?(?:\d{17}|9\d{15})/;
 const ESCAPE_QUOTE_OR_NUMBER = /\\.|"|-?\d[\d.eE+-]*/g;
 /** What these fields hold is the user's, and keeps its names. */
@@ -39,7 +39,7 @@ function faithfully(this: Record<string, unknown>, name: string, item: unknown):
 
 /** An integer that a number would round becomes a bigint. */
 export function decode(text: string): unknown {
-  const mayRound = SIXTEEN_DIGITS.test(text) && LONG_DIGITS.test(text);
+  const mayRound = MANY_DIGITS.test(text) && LONG_DIGITS.test(text);
   return rename(mayRound ? parseExactly(text) : JSON.parse(text), camelCase);
 }
 
