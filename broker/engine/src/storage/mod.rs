@@ -11,6 +11,7 @@ mod filter;
 mod index;
 mod journal;
 mod message;
+mod pack;
 mod scattered;
 pub(crate) mod snapshot;
 pub(crate) mod states;
@@ -29,4 +30,5 @@ pub(crate) use self::{
     journal::{Journal, is_open},
     message::{Parts, Stored},
     walk::{Walk, first_at},
+    window::Window,
 };
