@@ -16,7 +16,7 @@ use super::{
 use crate::{
     base::{Answer, Refusal},
     cluster::Subject,
-    owner::{Core, Lent, Owner, release},
+    owner::{Core, Errand, Lent, Owner, release},
     storage::{Parts, states::States},
 };
 
@@ -49,6 +49,7 @@ impl Call for Receive {
             itemized: false,
         };
         let wait = wait.unwrap_or_default();
+        let errand = Errand { subscription: id, acks: receipts.clone(), waits: self.waits() };
         let join = move |core: &mut Core, steps: &Steps| {
             if !receipts.is_empty() {
                 core.require_fence();
@@ -58,7 +59,8 @@ impl Call for Receive {
             Ok((core.stream.settle(id, &receipts, Verdict::Ack)?, line_up(core, id, request, wait)?))
         };
         let (steps, (statuses, served)) = if self.steps.is_empty() {
-            (Vec::new(), owner.submit(move |core| check(core, id).and_then(|()| join(core, &Steps::default()))).await?)
+            let decide = move |core: &mut Core| check(core, id).and_then(|()| join(core, &Steps::default()));
+            (Vec::new(), owner.run_errand(Some(errand), decide).await?)
         } else {
             Box::pin(take(owner, subject, &self.steps, check, join)).await?
         };
@@ -241,7 +243,13 @@ impl Call for Settle {
             Self::Extend(extend) => return self::extend(owner, id, extend).await,
         };
         let receipts = owner.signer().verify(id, texts);
-        Ok(results(texts, owner.run(move |core| core.stream.settle(id, &receipts, verdict)).await?))
+        let errand =
+            matches!(self, Self::Ack(_)).then(|| Errand { subscription: id, acks: receipts.clone(), waits: false });
+        let settle = move |core: &mut Core| {
+            core.require_fence();
+            core.stream.settle(id, &receipts, verdict)
+        };
+        Ok(results(texts, owner.run_errand(errand, settle).await?))
     }
 
     fn may_mislead(&self, results: &Vec<ReceiptResult>) -> bool {

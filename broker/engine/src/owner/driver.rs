@@ -2,18 +2,21 @@
 
 use std::{pin::pin, sync::Arc};
 
+use futures::future::OptionFuture;
 use keylane_lanes::{
     Effect, Entry,
     journal::{Event, Fact},
 };
 use keylane_model::Duration;
 use keylane_store::{Appended, Permanence};
-use tokio::{sync::mpsc, time::Instant};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Core, Owner, Recovered, Surroundings,
-    mailbox::{Command, Mailbox},
+    fence::Check,
+    inbox::Inbox,
+    mailbox::Mailbox,
     memory::LaneMemory,
     pipeline::{Moment, Pipeline, Ready},
     waiters::Waiters,
@@ -32,7 +35,8 @@ pub(crate) struct Driver {
     owner: Arc<Owner>,
     surroundings: Arc<Surroundings>,
     pipeline: Pipeline,
-    commands: mpsc::Receiver<Command>,
+    inbox: Inbox,
+    check: Option<Check>,
     /// The broker's downtime as of the last turn, and how long that turn's commit took if it stalled.
     downtime: Duration,
     stall: Duration,
@@ -54,41 +58,53 @@ impl Driver {
         let owner = Arc::new(Owner::new(&core, data, mailbox, surroundings.clone(), stop));
         owner.note_durable(core.stream.seq(), replayed_bytes);
         let (pipeline, downtime) = (Pipeline::new(core, writer), surroundings.membership.downtime());
-        (Self { owner: owner.clone(), surroundings, pipeline, commands, downtime, stall: Duration::ZERO }, owner)
+        let (inbox, stall) = (Inbox::new(commands), Duration::ZERO);
+        (Self { owner: owner.clone(), surroundings, pipeline, inbox, check: None, downtime, stall }, owner)
     }
 
     pub async fn run(mut self) {
+        if self.serve().await.is_ok() {
+            self.inbox.close();
+            if let Some(ready) = self.moment().map(|moment| self.pipeline.sign_off(&moment)) {
+                let _ = self.commit(ready).await;
+            }
+        }
+    }
+
+    /// Returns when it is told to stop.
+    async fn serve(&mut self) -> Result<(), Ended> {
         let (owner, surroundings) = (self.owner.clone(), self.surroundings.clone());
-        let membership = &surroundings.membership;
         loop {
             let next_tick = self.pipeline.next_tick(owner.data().derived.has_room());
             let due = next_tick.into_iter().chain(self.pipeline.next_upkeep()).min();
-            let first = tokio::select! {
+            tokio::select! {
                 biased;
-                () = owner.stopped() => break,
-                command = self.commands.recv() => command,
-                () = owner.sleep_until(due) => None,
-                () = surroundings.closing.cancelled(), if self.pipeline.has_waiters() => None,
-            };
-            let outcome = if let Some(moment) = self.moment() {
-                if next_tick.is_some_and(|due| due <= moment.now) {
-                    // A backoff that ends, or a token, changes the counts without an entry.
-                    owner.alarms().report.notify_one();
+                () = owner.stopped() => return Ok(()),
+                Some(outcome) = OptionFuture::from(self.check.as_mut().map(Check::outcome)) => {
+                    self.checked(outcome)?;
+                    continue;
                 }
-                let ready = self.pipeline.decide(&moment, first, std::iter::from_fn(|| self.commands.try_recv().ok()));
-                self.commit(ready).await
-            } else {
-                // Nobody can settle while the broker is cut off, so no lease may run out either.
-                drop(first);
-                self.endure(membership.trusted(), &Refusal::moving()).await.map(drop)
-            };
-            if outcome.is_err() {
-                return;
+                () = self.inbox.arrival() => {}
+                () = owner.sleep_until(due) => {}
+                () = surroundings.closing.cancelled(), if self.pipeline.has_waiters() => {}
             }
-        }
-        self.commands.close();
-        if let Some(ready) = self.moment().map(|moment| self.pipeline.sign_off(&moment)) {
-            let _ = self.commit(ready).await;
+            let (pipeline, now) = (&mut self.pipeline, owner.now());
+            self.inbox.gather(move |command| pipeline.can_wait(command, now), owner.sleep_until(due)).await;
+            let Some(moment) = self.moment() else {
+                // Nobody can settle while the broker is cut off, so no lease may run out either.
+                drop(self.inbox.next());
+                if !self.pipeline.is_answered() {
+                    self.pipeline.give_up(&Refusal::moving());
+                }
+                self.endure(surroundings.membership.trusted(), &Refusal::moving()).await?;
+                continue;
+            };
+            if next_tick.is_some_and(|due| due <= moment.now) {
+                // A backoff that ends, or a token, changes the counts without an entry.
+                owner.alarms().report.notify_one();
+            }
+            let ready = self.pipeline.decide(&moment, std::iter::from_fn(|| self.inbox.next()));
+            self.commit(ready).await?;
         }
     }
 
@@ -109,32 +125,49 @@ impl Driver {
     }
 
     async fn commit(&mut self, ready: Ready) -> Result<(), Ended> {
-        let (owner, started, mut written) = (self.owner.clone(), Instant::now(), 0);
-        let journal = &owner.data().journal;
-        let outcome = match &ready {
-            Ready::Append(entry) => {
-                let (bytes, trouble) = (entry.encode(), Refusal::unknown("the database has not confirmed the commit"));
-                written = bytes.len() as u64;
-                self.endure(journal.append(entry, bytes, Permanence::Trimmable), &trouble).await?
-            }
-            Ready::Confirm(seq) => self.endure(journal.confirm(*seq), &Refusal::moving()).await?,
-            Ready::Nothing => Appended::Durable,
-        };
-        if outcome == Appended::Fenced {
-            tracing::info!(stream = %owner.id(), "another owner has taken over, or the stream was deleted");
-            self.pipeline.fenced();
-            return Err(Ended);
-        }
-        let took = Duration::from_std(started.elapsed());
-        self.stall = if took > STALL { took } else { Duration::ZERO };
-        if let Ready::Append(entry) = ready {
-            metrics::committed(self.pipeline.stream(), &entry, started.elapsed());
-            owner.note_durable(entry.seq, written);
-            let effects = self.pipeline.advance(&entry);
-            self.spread(entry, effects);
+        match ready {
+            Ready::Append(entry) => self.append(entry).await?,
+            Ready::Confirm(seq) => self.check = Some(Check::after(seq, self.owner.clone(), PATIENCE.to_std())),
+            Ready::Nothing => {}
         }
         self.pipeline.answer();
         Ok(())
+    }
+
+    async fn append(&mut self, entry: Entry) -> Result<(), Ended> {
+        self.check = None;
+        let (owner, started, bytes) = (self.owner.clone(), Instant::now(), entry.encode());
+        let (written, trouble) = (bytes.len() as u64, Refusal::unknown("the database has not confirmed the commit"));
+        let append = owner.data().journal.append(&entry, bytes, Permanence::Trimmable);
+        if self.endure(append, &trouble).await? == Appended::Fenced {
+            return Err(self.fenced());
+        }
+        let took = Duration::from_std(started.elapsed());
+        self.stall = if took > STALL { took } else { Duration::ZERO };
+        self.inbox.look_back(|command| self.pipeline.can_wait(command, owner.now()));
+        metrics::committed(self.pipeline.stream(), &entry, started.elapsed());
+        owner.note_durable(entry.seq, written);
+        let effects = self.pipeline.advance(&entry);
+        self.spread(entry, effects);
+        Ok(())
+    }
+
+    fn checked(&mut self, outcome: Option<Appended>) -> Result<(), Ended> {
+        match outcome {
+            Some(Appended::Durable) => {
+                self.check = None;
+                self.pipeline.confirmed();
+            }
+            Some(Appended::Fenced) => return Err(self.fenced()),
+            None => self.pipeline.give_up(&Refusal::moving()),
+        }
+        Ok(())
+    }
+
+    fn fenced(&mut self) -> Ended {
+        tracing::info!(stream = %self.owner.id(), "another owner has taken over, or the stream was deleted");
+        self.pipeline.fenced();
+        Ended
     }
 
     /// Waits for the store. If that takes long, this turn's callers get `trouble`, and later ones are turned away.
@@ -149,7 +182,7 @@ impl Driver {
                 biased;
                 done = &mut wait => return Ok(done),
                 () = self.owner.stopped() => return Err(Ended),
-                Some(command) = self.commands.recv() => drop(command),
+                () = self.inbox.arrival() => drop(self.inbox.next()),
             }
         }
     }

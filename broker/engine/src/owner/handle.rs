@@ -16,7 +16,11 @@ use keylane_model::{Code, Key, Name, Offset, Position, Problem, Seq, StreamId, T
 use tokio::{sync::Notify, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
-use super::{Core, Holdings, Shortage, Surroundings, mailbox::Mailbox, receipt::Signer};
+use super::{
+    Core, Holdings, Shortage, Surroundings,
+    mailbox::{Errand, Mailbox},
+    receipt::Signer,
+};
 use crate::{
     base::{Account, Answer, Refusal, Signal, sleep_until},
     cluster::Meters,
@@ -139,17 +143,26 @@ impl Owner {
         &self,
         decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
     ) -> Answer<T> {
-        self.mailbox.in_turn(decide, |decided, _| Ok(decided?)).await
+        self.run_errand(None, decide).await
+    }
+
+    /// The same, but with an [`Errand`] the turn may be put off for a moment.
+    pub(crate) async fn run_errand<T: Send + 'static>(
+        &self,
+        errand: Option<Errand>,
+        decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
+    ) -> Answer<T> {
+        self.mailbox.in_turn(errand, decide, |decided, _| Ok(decided?)).await
     }
 
     /// Reads the state between two turns, when all of it is durable. A deposed owner's may be out of date.
     pub(crate) async fn peek<T: Send + 'static>(&self, read: impl FnOnce(&Stream) -> T + Send + 'static) -> Answer<T> {
-        self.mailbox.in_turn(|_| (), |(), stream| Ok(read(stream))).await
+        self.mailbox.in_turn(None, |_| (), |(), stream| Ok(read(stream))).await
     }
 
     /// Changes the state for a chore.
     pub(crate) async fn change(&self, decide: impl FnOnce(&mut Stream) + Send + 'static) -> Answer<()> {
-        self.mailbox.in_turn(|core| decide(&mut core.stream), |(), _| Ok(())).await
+        self.mailbox.in_turn(None, |core| decide(&mut core.stream), |(), _| Ok(())).await
     }
 
     /// The first retained message at or after a target, and its offset; or else the end of the log.
@@ -172,7 +185,7 @@ impl Owner {
 
     /// Waits until dead letters, scheduled messages and operations reflect all that was durable before this call.
     pub(crate) async fn caught_up(&self) -> Answer<()> {
-        self.while_deriving(self.data.derived.caught_up()).await
+        self.caught_up_but_for(|_| false).await
     }
 
     /// The same for a reader that has passed the rows of some effects.

@@ -4,8 +4,10 @@
 mod activity;
 mod consumers;
 mod driver;
+mod fence;
 mod handle;
 mod holdings;
+mod inbox;
 mod mailbox;
 mod memory;
 mod pipeline;
@@ -23,6 +25,7 @@ pub(crate) use self::{
     driver::Driver,
     handle::Alarms,
     holdings::Holdings,
+    mailbox::Errand,
     memory::{LaneBudgets, LaneMemory, Shortage},
     recovery::{Recovered, recover},
     settings::InForce,

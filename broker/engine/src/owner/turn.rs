@@ -88,7 +88,11 @@ impl Core {
         self.replies.push(reply);
     }
 
-    pub(super) fn answer(&mut self, outcome: Result<(), &Refusal>) {
-        self.replies.drain(..).for_each(|reply| reply(outcome.map(|()| &self.stream)));
+    pub(super) fn unanswered(&self) -> usize {
+        self.replies.len()
+    }
+
+    pub(super) fn answer(&mut self, count: usize, outcome: Result<(), &Refusal>) {
+        self.replies.drain(..count).for_each(|reply| reply(outcome.map(|()| &self.stream)));
     }
 }

@@ -163,9 +163,13 @@ impl Waiters {
         }
     }
 
-    /// Sends what this turn decided, now that it is durable.
-    pub(super) fn deliver(&mut self) {
-        for (id, Waiter { request, reply, .. }, outcome) in self.served.drain(..) {
+    pub(super) fn undelivered(&self) -> usize {
+        self.served.len()
+    }
+
+    /// Sends the first of what was decided, now that it is durable.
+    pub(super) fn deliver(&mut self, count: usize) {
+        for (id, Waiter { request, reply, .. }, outcome) in self.served.drain(..count) {
             // With a `request_id`, the consumer will ask for these leases again.
             let way_back = request.request_id.is_none().then(|| (id, self.way_back.clone()));
             drop(

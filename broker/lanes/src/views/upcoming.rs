@@ -6,7 +6,7 @@ use keylane_model::{Label, Time};
 
 use crate::{
     journal::{Fence, Item},
-    queue::{Lane, Lease},
+    queue::{Lane, Lease, Receipt},
     state::Subscription,
 };
 
@@ -45,6 +45,16 @@ impl Subscription {
         turns.flatten().copied()
     }
 
+    /// Whether there is nothing to lease even after these acks, whose leases all last beyond `until`.
+    pub fn is_drained_by(&self, acks: &[Option<Receipt>], until: Time) -> bool {
+        let frees_nothing = |receipt: &Option<Receipt>| {
+            let (_, lease) = self.leases().holder(receipt.as_ref()?.number)?;
+            let (lane, leased) = self.in_flight(lease)?;
+            Some(lease.deadline > until && lane.queue.len() <= leased)
+        };
+        self.lanes().leasable().next().is_none() && acks.iter().all(|receipt| frees_nothing(receipt) == Some(true))
+    }
+
     /// A lease's lane, and how many messages at its front the lease holds.
     fn in_flight(&self, lease: &Lease) -> Option<(&Lane, usize)> {
         let lane = self.lanes().get(self.lanes().find(&lease.key)?);
@@ -54,6 +64,8 @@ impl Subscription {
 
 #[cfg(test)]
 mod tests {
+    use keylane_model::Time;
+
     use crate::{Item, tests::driver::Driver};
 
     #[test]
@@ -69,5 +81,21 @@ mod tests {
         assert_eq!(leased.map(Item::position).collect::<Vec<_>>(), positions("a1"));
         it.ack("a1");
         assert_eq!(it.drain(), "b1 c1 a2 c2 a3");
+    }
+
+    #[test]
+    fn acks_drain_a_subscription_only_if_no_message_is_ready_or_behind_them() {
+        let mut it = Driver::new();
+        let is_drained = |it: &Driver, name: &str| {
+            let grant = it.grants[name];
+            let by = |until| it.subscription().is_drained_by(&[Some(grant.receipt)], until);
+            assert!(!by(grant.deadline) && !it.subscription().is_drained_by(&[None], Time::default()));
+            by(Time::default())
+        };
+        it.publish("a1 b1 b2");
+        assert_eq!(it.receive_up_to(1), "a1");
+        assert!(!is_drained(&it, "a1"));
+        assert_eq!(it.receive_up_to(1), "b1");
+        assert_eq!([is_drained(&it, "a1"), is_drained(&it, "b1")], [true, false]);
     }
 }
