@@ -47,7 +47,8 @@ pub(super) async fn leased(
     if search.in_memory()? > 0 {
         Box::pin(search.in_the_store()).await?;
     }
-    if search.window.as_ref().is_some_and(|window| window.lock().runs_low_after(grants.len()))
+    // A window that the cache has filled by itself is left to run out.
+    if search.window.as_ref().map(|window| window.lock()).is_some_and(|window| window.runs_low() && window.cost() > 0)
         && let Ok(alone) = owner.data().reading_ahead.clone().try_lock_owned()
     {
         // It is for later receives, which start one themselves if this fails.
@@ -89,7 +90,11 @@ impl Search<'_> {
         let deadline = self.deadline();
         if let Ok(alone) = timeout_at(deadline, self.owner.data().reading_ahead.clone().lock_owned()).await
             && let missing @ 1.. = self.in_memory()?
-            && self.window.as_ref().is_none_or(|window| window.lock().needs_pass_after(missing))
+            && self.window.as_ref().is_none_or(|window| {
+                let mut window = window.lock();
+                window.clear_if_astray(missing);
+                window.runs_low()
+            })
             // If it fails or is late, the read below does without it, and reports what it meets.
             && let Ok(Ok(pass)) = timeout_at(deadline, self.start_pass(alone)).await
         {
@@ -98,6 +103,7 @@ impl Search<'_> {
         self.in_memory()?;
         let mut positions: Vec<_> = self.missing().map(|(position, _)| position).collect();
         positions.sort_unstable();
+        self.window.iter().for_each(|window| window.lock().note_misses(positions.len()));
         let read = self.owner.data().journal.scattered(&positions).await?;
         for (position, found) in self.missing() {
             *found = read.binary_search_by_key(&position, |stored| stored.position).ok().map(|at| read[at].clone());
@@ -112,7 +118,9 @@ impl Search<'_> {
         let (window, room) = (self.window.clone().unwrap_or_default(), depot.cache.room_for_a_window());
         let plan = move |stream: &Stream| {
             let subscription = stream.subscription(id)?;
-            let pass = window.lock().plan(subscription.leased_with(fence).count(), room);
+            let leased = subscription.leased_with(fence).count();
+            window.lock().drop_used(leased);
+            let pass = window.lock().plan(leased, room);
             let forecast = subscription.leased_with(fence).chain(subscription.upcoming(per_turn));
             Answer::Ok((Vec::from_iter(forecast.take(pass.horizon())), pass, window))
         };

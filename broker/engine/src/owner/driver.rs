@@ -28,7 +28,7 @@ use crate::{
 
 /// Callers wait this long for a commit. After that they are told, and the commit goes on without them.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// A commit that takes longer kept consumers from settling, so their leases get the time back.
+/// A commit, a check or a takeover that takes longer kept consumers from settling, so their leases get the time back.
 const STALL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Driver {
@@ -45,10 +45,14 @@ pub(crate) struct Driver {
 /// The loop must end: another owner has taken over, or this one was told to stop.
 struct Ended;
 
+fn stall_since(start: Instant) -> Duration {
+    Some(Duration::from_std(start.elapsed())).filter(|took| *took > STALL).unwrap_or_default()
+}
+
 impl Driver {
     /// The driver of a stream that has just been taken over, and the handle on it.
     pub fn new(recovered: Recovered, surroundings: Arc<Surroundings>, stop: CancellationToken) -> (Self, Arc<Owner>) {
-        let Recovered { stream, journal, index, effects, replayed_bytes, writer, .. } = recovered;
+        let Recovered { stream, journal, index, effects, replayed_bytes, writer, taken_at, .. } = recovered;
         let data = StreamData::new(journal, index, Derived::new(effects, stream.seq()));
         *data.hidden.write() = stream.hidden().clone();
         stream.bundles_after().into_iter().for_each(|seq| _ = data.bundles_after.set(seq));
@@ -58,7 +62,7 @@ impl Driver {
         let owner = Arc::new(Owner::new(&core, data, mailbox, surroundings.clone(), stop));
         owner.note_durable(core.stream.seq(), replayed_bytes);
         let (pipeline, downtime) = (Pipeline::new(core, writer), surroundings.membership.downtime());
-        let (inbox, stall) = (Inbox::new(commands), Duration::ZERO);
+        let (inbox, stall) = (Inbox::new(commands), stall_since(taken_at));
         (Self { owner: owner.clone(), surroundings, pipeline, inbox, check: None, downtime, stall }, owner)
     }
 
@@ -88,8 +92,9 @@ impl Driver {
                 () = owner.sleep_until(due) => {}
                 () = surroundings.closing.cancelled(), if self.pipeline.has_waiters() => {}
             }
-            let (pipeline, now) = (&mut self.pipeline, owner.now());
-            self.inbox.gather(move |command| pipeline.can_wait(command, now), owner.sleep_until(due)).await;
+            // A check is not looked after while commands wait.
+            let (pipeline, now, may_wait) = (&mut self.pipeline, owner.now(), self.check.is_none());
+            self.inbox.gather(move |it| may_wait && pipeline.can_wait(it, now), owner.sleep_until(due)).await;
             let Some(moment) = self.moment() else {
                 // Nobody can settle while the broker is cut off, so no lease may run out either.
                 drop(self.inbox.next());
@@ -112,6 +117,11 @@ impl Driver {
     fn moment(&mut self) -> Option<Moment> {
         let Surroundings { depot, membership, closing, .. } = &*self.surroundings;
         let now = membership.trusted_time()?;
+        if let Some(check) = &mut self.check
+            && stall_since(check.since) > Duration::ZERO
+        {
+            self.stall = stall_since(std::mem::replace(&mut check.since, Instant::now()));
+        }
         let before = std::mem::replace(&mut self.downtime, membership.downtime());
         Some(Moment {
             now,
@@ -142,8 +152,7 @@ impl Driver {
         if self.endure(append, &trouble).await? == Appended::Fenced {
             return Err(self.fenced());
         }
-        let took = Duration::from_std(started.elapsed());
-        self.stall = if took > STALL { took } else { Duration::ZERO };
+        self.stall = stall_since(started);
         self.inbox.look_back(|command| self.pipeline.can_wait(command, owner.now()));
         metrics::committed(self.pipeline.stream(), &entry, started.elapsed());
         owner.note_durable(entry.seq, written);
@@ -155,7 +164,7 @@ impl Driver {
     fn checked(&mut self, outcome: Option<Appended>) -> Result<(), Ended> {
         match outcome {
             Some(Appended::Durable) => {
-                self.check = None;
+                self.stall = self.check.take().map_or(Duration::ZERO, |check| stall_since(check.since));
                 self.pipeline.confirmed();
             }
             Some(Appended::Fenced) => return Err(self.fenced()),

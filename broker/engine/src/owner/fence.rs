@@ -11,6 +11,8 @@ use super::Owner;
 
 pub(super) struct Check {
     outcome: BoxFuture<'static, Appended>,
+    /// Leases have not been given back the time from here on.
+    pub since: Instant,
     patience: Duration,
     late_at: Instant,
 }
@@ -19,7 +21,7 @@ impl Check {
     /// It must be dropped before this owner appends after `seq`, or it may take that entry for another's.
     pub fn after(seq: Seq, owner: Arc<Owner>, patience: Duration) -> Self {
         let outcome = async move { owner.data().journal.confirm(seq).await }.boxed();
-        Self { outcome, patience, late_at: Instant::now() + patience }
+        Self { outcome, since: Instant::now(), patience, late_at: Instant::now() + patience }
     }
 
     /// It answers `None` each time that its patience runs out, and goes on.

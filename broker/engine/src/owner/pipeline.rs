@@ -41,9 +41,12 @@ pub(super) enum Ready {
     Nothing,
 }
 
-/// A number of the oldest replies, and of the oldest receives that were served.
+/// How many of the oldest of each.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Answers(usize, usize);
+struct Answers {
+    replies: usize,
+    receives: usize,
+}
 
 pub(super) struct Pipeline {
     core: Core,
@@ -63,7 +66,7 @@ impl Pipeline {
     }
 
     pub fn can_wait(&self, command: &Command, now: Time) -> bool {
-        self.confirming.is_none() && self.is_answered() && command.can_wait(&self.core, now)
+        command.can_wait(&self.core, now)
     }
 
     pub fn is_answered(&self) -> bool {
@@ -71,7 +74,7 @@ impl Pipeline {
     }
 
     fn unanswered(&self) -> Answers {
-        Answers(self.core.unanswered(), self.core.waiters.undelivered())
+        Answers { replies: self.core.unanswered(), receives: self.core.waiters.undelivered() }
     }
 
     pub fn has_waiters(&self) -> bool {
@@ -167,7 +170,7 @@ impl Pipeline {
         self.send(answers);
     }
 
-    fn send(&mut self, Answers(replies, receives): Answers) {
+    fn send(&mut self, Answers { replies, receives }: Answers) {
         self.core.answer(replies, Ok(()));
         self.core.waiters.deliver(receives);
     }

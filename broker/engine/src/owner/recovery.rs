@@ -6,6 +6,7 @@ use keylane_store::{
     Appended, Permanence,
     catalog::{Floors, Mark},
 };
+use tokio::time::Instant;
 
 use super::Surroundings;
 use crate::{
@@ -25,6 +26,8 @@ pub(crate) struct Recovered {
     pub replayed_bytes: u64,
     pub floors: Floors,
     pub writer: u64,
+    /// When its takeover entry became durable.
+    pub taken_at: Instant,
     derived_through: Seq,
     next: Seq,
 }
@@ -46,6 +49,7 @@ pub(crate) async fn recover(id: StreamId, surroundings: &Surroundings) -> Answer
         replayed_bytes: 0,
         floors: Floors { stream: id, journal: 0, idempotency_keys: 0 },
         writer: environment.random(),
+        taken_at: Instant::now(),
         derived_through: catalog.get::<Mark>(&id.to_string()).await?.map_or(0, |mark| mark.derived_through),
         next: snapshot.base.max(1),
     };
@@ -59,6 +63,7 @@ pub(crate) async fn recover(id: StreamId, surroundings: &Surroundings) -> Answer
             break takeover;
         }
     };
+    state.taken_at = Instant::now();
     // Below the floor, what looked like the journal's end was a gap that trimming left.
     state.floors = catalog.get(&id.to_string()).await?.unwrap_or(state.floors);
     if takeover.seq < state.floors.journal {

@@ -7,7 +7,11 @@ use keylane_lanes::journal::{Body, Content, pick};
 use keylane_model::Position;
 use keylane_store::{RowKey, Table};
 
-use super::{Journal, Stored, pack::Pack, window::Haul};
+use super::{
+    Journal, Stored,
+    pack::Pack,
+    window::{Haul, PackId},
+};
 use crate::base::{Answer, Refusal};
 
 /// Few enough for a reply to stay in the processor's cache, on both sides.
@@ -25,17 +29,15 @@ impl Journal {
         Ok(records)
     }
 
-    /// These messages with their contents, each in the pack of its number, as far as they fit into `room`.
-    pub async fn haul(&self, mut wanted: Vec<(Position, usize)>, mut room: usize) -> Answer<Haul> {
+    /// These messages with their contents, each in its pack, as far as they fit into `room`.
+    pub async fn haul(&self, mut wanted: Vec<(Position, PackId)>, mut room: usize) -> Answer<Haul> {
         wanted.sort_unstable();
         wanted.dedup_by_key(|(position, _)| *position);
         let positions = Vec::from_iter(wanted.iter().map(|(position, _)| *position));
         let is_cold = |position: &Position| self.depot.cache.entry(self.stream, position.seq()).is_none();
         let read = by_entry(&positions).map(|same| same[0]).filter(is_cold).collect();
-        let mut packs = Vec::new();
-        packs.resize_with(wanted.iter().map(|(_, pack)| pack + 1).max().unwrap_or(0), Pack::default);
         let mut reads = stream::iter(groups(&positions)).map(|group| self.read_group(group)).buffered(READS_IN_FLIGHT);
-        let mut wanted = wanted.into_iter();
+        let (mut wanted, mut packs) = (wanted.into_iter(), BTreeMap::<_, Pack>::new());
         'filling: while let Some(records) = reads.next().await {
             let mut last_chunk = None;
             for mut stored in records? {
@@ -52,10 +54,10 @@ impl Journal {
                     break 'filling;
                 }
                 let (_, pack) = wanted.find(|(position, _)| *position == stored.position).expect("it was asked for");
-                room = room.saturating_sub(packs[pack].push(stored));
+                room = room.saturating_sub(packs.entry(pack).or_default().push(stored));
             }
         }
-        packs.iter_mut().for_each(Pack::close);
+        packs.values_mut().for_each(Pack::close);
         Ok(Haul { packs, read })
     }
 

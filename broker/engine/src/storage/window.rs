@@ -4,7 +4,9 @@
 //! of its entries, and one slice is read after each step of deliveries, with all that it has for the next round of
 //! steps. The window stays nearly full, the journal is read less often, and consumers go on meanwhile.
 //!
-//! Places in the order of delivery are counted from the window's first.
+//! Places in the order of delivery count only the messages that it had or should have had, and so no fresh ones.
+
+use std::collections::BTreeMap;
 
 use keylane_model::Position;
 
@@ -19,9 +21,10 @@ const FULLEST_STEPS: usize = 6;
 pub(crate) struct Window {
     slices: [Slice; SLICES],
     step: usize,
-    delivered: usize,
-    /// How many of those it had.
-    taken: usize,
+    /// The place of the next delivery.
+    place: usize,
+    /// How many messages it had when they were wanted, less a forfeit for each fresh start. Steps grow with it.
+    merit: usize,
     /// Since the last pass.
     missed: usize,
     bytes_each: usize,
@@ -46,11 +49,16 @@ pub(crate) struct Pass {
     pub room: usize,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PackId {
+    slice: usize,
+    end: usize,
+}
+
 /// What a pass has found.
 #[derive(Default)]
 pub(crate) struct Haul {
-    /// By the numbers that the pass gave them.
-    pub packs: Vec<Pack>,
+    pub packs: BTreeMap<PackId, Pack>,
     /// A position in each entry that it read from the store.
     pub read: Vec<Position>,
 }
@@ -66,68 +74,67 @@ impl Window {
 
     pub fn take(&mut self, position: Position) -> Answer<Option<Stored>> {
         let found = self.slices[slice_of(position)].packs.iter().find_map(|(_, pack)| pack.get(position));
-        self.taken += usize::from(found.is_some());
+        if found.is_some() {
+            (self.place, self.merit) = (self.place + 1, self.merit + 1);
+        }
         found.transpose()
     }
 
-    /// Notes deliveries, and says whether a slice runs low. It does not while the cache has all the entries.
-    pub fn runs_low_after(&mut self, deliveries: usize) -> bool {
-        self.delivered += deliveries;
-        self.cost() > 0 && self.slices.iter().any(|slice| self.is_low(slice))
+    /// Counts messages that were read around it.
+    pub fn note_misses(&mut self, count: usize) {
+        (self.place, self.missed) = (self.place + count, self.missed + count);
     }
 
-    /// Notes messages that it lacked, and says whether a pass is due. It starts afresh once reading around it has cost
-    /// as much as filling it did.
-    pub fn needs_pass_after(&mut self, misses: usize) -> bool {
-        self.missed += misses;
-        if self.missed >= self.cost() {
-            self.slices = Default::default();
+    /// Starts afresh if reading around it, with this many more, would have cost as much as filling it did.
+    pub fn clear_if_astray(&mut self, missing: usize) {
+        if self.missed + missing >= self.cost() {
+            (self.slices, self.merit) = (Default::default(), self.merit / 4);
         }
-        self.slices.iter().any(|slice| self.is_low(slice))
     }
 
-    /// Plans for a forecast that starts with this many leased messages. Steps grow as the window is used.
-    pub fn plan(&mut self, leased: usize, room: usize) -> Pass {
+    /// Whether a slice has only a step left, which is the time that its pass then has.
+    pub fn runs_low(&self) -> bool {
+        self.slices.iter().any(|slice| slice.reach <= self.place + self.step)
+    }
+
+    /// How many entries were read from the store to fill it.
+    pub fn cost(&self) -> usize {
+        self.slices.iter().map(|slice| slice.cost).sum()
+    }
+
+    /// Lets go of the messages whose place has passed, unless they may be among this many leased ones.
+    pub fn drop_used(&mut self, leased: usize) {
+        self.slices.iter_mut().for_each(|slice| slice.packs.retain(|(end, _)| end + leased > self.place));
+    }
+
+    /// For a forecast that starts with this many leased messages. Each slice that runs low goes a step past the others.
+    pub fn plan(&self, leased: usize, room: usize) -> Pass {
         let fitting = (room / self.bytes_each.max(1)).saturating_sub(leased) / FULLEST_STEPS;
-        let step = (self.taken / 2).max(leased).min(fitting).max(2);
+        let step = (self.merit / 2).max(leased).min(fitting).max(2);
         let mut order: [_; SLICES] = std::array::from_fn(|number| (self.slices[number].reach, number));
         order.sort_unstable();
-        let mut furthest = order[SLICES - 1].0.saturating_sub(self.delivered).max(step);
-        let (mut reaches, mut kept) = ([0; SLICES], 0);
+        let mut furthest = order[SLICES - 1].0.saturating_sub(self.place).max(step);
+        let mut pass = Pass { start: self.place, step, reaches: [0; SLICES], room };
         for (reach, number) in order {
-            let slice = &mut self.slices[number];
-            slice.packs.retain(|(end, _)| end + leased > self.delivered);
-            if reach <= self.delivered + step.max(self.step) {
+            if reach <= self.place + step.max(self.step) {
                 furthest = (furthest + step).min((SLICES + 1) * step);
-                reaches[number] = furthest;
+                pass.reaches[number] = furthest;
             } else {
-                kept += slice.weight();
+                pass.room = pass.room.saturating_sub(self.slices[number].weight());
             }
         }
-        Pass { start: self.delivered, step, reaches, room: room.saturating_sub(kept) }
+        pass
     }
 
     pub fn fill(&mut self, pass: &Pass, Haul { packs, read }: Haul) {
-        let (bytes, count) = packs.iter().fold((0, 0), |(bytes, count), it| (bytes + it.weight(), count + it.len()));
+        let (bytes, count) = packs.values().fold((0, 0), |(bytes, count), it| (bytes + it.weight(), count + it.len()));
         self.bytes_each = bytes.checked_div(count).unwrap_or(self.bytes_each);
         (self.step, self.missed) = (pass.step, 0);
         for (number, reach) in pass.reaches.into_iter().enumerate().filter(|(_, reach)| *reach > 0) {
             let cost = read.iter().filter(|position| slice_of(**position) == number).count();
             self.slices[number] = Slice { packs: Vec::new(), reach: pass.start + reach, cost };
         }
-        for (number, pack) in packs.into_iter().enumerate().filter(|(_, pack)| pack.len() > 0) {
-            let end = pass.start + (number / SLICES + 1) * (pass.step / 2);
-            self.slices[number % SLICES].packs.push((end, pack));
-        }
-    }
-
-    /// Its pass then has a step's time.
-    fn is_low(&self, slice: &Slice) -> bool {
-        slice.reach <= self.delivered + self.step
-    }
-
-    fn cost(&self) -> usize {
-        self.slices.iter().map(|slice| slice.cost).sum()
+        packs.into_iter().for_each(|(PackId { slice, end }, pack)| self.slices[slice].packs.push((end, pack)));
     }
 }
 
@@ -143,11 +150,14 @@ impl Pass {
         self.reaches.into_iter().max().unwrap_or(0)
     }
 
-    /// The messages of a forecast that it reads, each with the number of its pack.
-    pub fn choose(&self, forecast: impl Iterator<Item = Position>) -> Vec<(Position, usize)> {
-        let places = forecast.zip(0..self.horizon());
-        let chosen = places.filter(|(position, place)| *place < self.reaches[slice_of(*position)]);
-        chosen.map(|(position, place)| (position, place / (self.step / 2) * SLICES + slice_of(position))).collect()
+    /// The messages of a forecast that it reads, each with its pack.
+    pub fn choose(&self, forecast: impl Iterator<Item = Position>) -> Vec<(Position, PackId)> {
+        let choose = |(place, position): (usize, _)| {
+            let slice = slice_of(position);
+            let end = || self.start + (place + 1).next_multiple_of(self.step / 2);
+            (place < self.reaches[slice]).then(|| (position, PackId { slice, end: end() }))
+        };
+        forecast.enumerate().filter_map(choose).collect()
     }
 }
 
@@ -181,14 +191,14 @@ mod tests {
 
     /// Answers how many entries it read.
     fn pass(window: &mut Window, forecast: &[Position], room: usize) -> usize {
+        window.drop_used(LEASED);
         let (pass, mut haul) = (window.plan(LEASED, room), Haul::default());
         let mut wanted = pass.choose(forecast.iter().copied());
         wanted.sort_unstable();
         for (position, pack) in &wanted {
-            haul.packs.resize_with(haul.packs.len().max(pack + 1), Pack::default);
-            haul.packs[*pack].push(stored(*position));
+            haul.packs.entry(*pack).or_default().push(stored(*position));
         }
-        assert!(haul.packs.iter().map(Pack::weight).sum::<usize>() <= pass.room, "the pass outgrows its room");
+        assert!(haul.packs.values().map(Pack::weight).sum::<usize>() <= pass.room, "the pass outgrows its room");
         haul.read = Vec::from_iter(BTreeSet::from_iter(wanted.iter().map(|(at, _)| Position::start_of(at.seq()))));
         let entries = haul.read.len();
         window.fill(&pass, haul);
@@ -201,14 +211,15 @@ mod tests {
         for (place, leased) in (0..count).step_by(LEASED).zip(order.chunks(LEASED)) {
             let mut missing = leased.to_vec();
             missing.retain(|position| window.take(*position).unwrap().is_none());
-            if !missing.is_empty() && window.needs_pass_after(missing.len()) {
+            if !missing.is_empty() {
+                window.clear_if_astray(missing.len());
+            }
+            if window.runs_low() {
                 entries += pass(window, &order[place..], room);
                 missing.retain(|position| window.take(*position).unwrap().is_none());
             }
+            window.note_misses(missing.len());
             around += missing.len();
-            if window.runs_low_after(LEASED) {
-                entries += pass(window, &order[place..], room);
-            }
         }
         (entries, around)
     }
@@ -218,6 +229,18 @@ mod tests {
         const HELD: usize = 1000;
         let (entries, around) = deliver(&mut Window::default(), &scattered(7919), MESSAGES, room_for(HELD));
         assert!(around == 0 && entries < MESSAGES / HELD * ENTRIES as usize * 9 / 10, "{entries} and {around}");
+    }
+
+    #[test]
+    fn a_window_shrinks_while_its_forecasts_are_wrong() {
+        let (window, room) = (&mut Window::default(), room_for(4000));
+        deliver(window, &scattered(7919), MESSAGES / 2, room);
+        let steps = [(); 5].map(|()| {
+            window.clear_if_astray(ENTRIES as usize);
+            pass(window, &scattered(7919), room);
+            window.step
+        });
+        assert!(steps[0] > 10 * LEASED && steps[4] == LEASED, "{steps:?}");
     }
 
     #[test]
