@@ -27,7 +27,7 @@ enum Address {
 enum Item {
     Entry(Arc<Entry>),
     Chunk(Arc<[Content]>),
-    Window(Arc<Mutex<Window>>),
+    Window(Arc<Window>),
 }
 
 impl Item {
@@ -35,7 +35,7 @@ impl Item {
         match self {
             Self::Entry(entry) => entry.weight(),
             Self::Chunk(contents) => size_of_val(&**contents) + contents.iter().map(Content::weight).sum::<usize>(),
-            Self::Window(window) => window.lock().weight(),
+            Self::Window(window) => window.weight(),
         }
     }
 }
@@ -72,7 +72,7 @@ impl Cache {
         }
     }
 
-    pub fn window(&self, stream: StreamId, subscription: SubscriptionId) -> Option<Arc<Mutex<Window>>> {
+    pub fn window(&self, stream: StreamId, subscription: SubscriptionId) -> Option<Arc<Window>> {
         match self.shelf.lock().items.get(&Address::Window(stream, subscription))? {
             Item::Window(window) => Some(window.clone()),
             _ => None,
@@ -84,7 +84,7 @@ impl Cache {
         self.limit / 8 * 7
     }
 
-    fn drop_window(&self, stream: StreamId, subscription: SubscriptionId) {
+    pub fn drop_window(&self, stream: StreamId, subscription: SubscriptionId) {
         let (address, mut shelf) = (Address::Window(stream, subscription), self.shelf.lock());
         if shelf.items.remove(&address).is_some()
             && let Some(place) = shelf.by_age.iter().rposition(|(other, _)| *other == address)
@@ -93,10 +93,8 @@ impl Cache {
         }
     }
 
-    /// Weighs it anew if it is there already.
-    pub fn keep_window(&self, stream: StreamId, subscription: SubscriptionId, window: Arc<Mutex<Window>>) {
-        self.drop_window(stream, subscription);
-        self.keep(Address::Window(stream, subscription), Item::Window(window));
+    pub fn keep_window(&self, stream: StreamId, subscription: SubscriptionId, window: Window) {
+        self.keep(Address::Window(stream, subscription), Item::Window(Arc::new(window)));
     }
 
     /// Takes durable entries only.

@@ -11,7 +11,6 @@ mod filter;
 mod index;
 mod journal;
 mod message;
-mod pack;
 mod scattered;
 pub(crate) mod snapshot;
 pub(crate) mod states;
@@ -30,5 +29,4 @@ pub(crate) use self::{
     journal::{Journal, is_open},
     message::{Parts, Stored},
     walk::{Walk, first_at},
-    window::Window,
 };

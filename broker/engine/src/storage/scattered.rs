@@ -7,11 +7,7 @@ use keylane_lanes::journal::{Body, Content, pick};
 use keylane_model::Position;
 use keylane_store::{RowKey, Table};
 
-use super::{
-    Journal, Stored,
-    pack::Pack,
-    window::{Haul, PackId},
-};
+use super::{Journal, Stored, window::Window};
 use crate::base::{Answer, Refusal};
 
 /// Few enough for a reply to stay in the processor's cache, on both sides.
@@ -29,15 +25,12 @@ impl Journal {
         Ok(records)
     }
 
-    /// These messages with their contents, each in its pack, as far as they fit into `room`.
-    pub async fn haul(&self, mut wanted: Vec<(Position, PackId)>, mut room: usize) -> Answer<Haul> {
-        wanted.sort_unstable();
-        wanted.dedup_by_key(|(position, _)| *position);
-        let positions = Vec::from_iter(wanted.iter().map(|(position, _)| *position));
-        let is_cold = |position: &Position| self.depot.cache.entry(self.stream, position.seq()).is_none();
-        let read = by_entry(&positions).map(|same| same[0]).filter(is_cold).collect();
+    /// The messages at these positions with their contents, as far as they fit into `room`.
+    pub async fn window(&self, mut positions: Vec<Position>, room: usize) -> Answer<Window> {
+        positions.sort_unstable();
+        positions.dedup();
         let mut reads = stream::iter(groups(&positions)).map(|group| self.read_group(group)).buffered(READS_IN_FLIGHT);
-        let (mut wanted, mut packs) = (wanted.into_iter(), BTreeMap::<_, Pack>::new());
+        let mut window = Window::default();
         'filling: while let Some(records) = reads.next().await {
             let mut last_chunk = None;
             for mut stored in records? {
@@ -50,15 +43,14 @@ impl Journal {
                     stored.record.body = content.cloned().map_or(stored.record.body, Body::Inline);
                     last_chunk = Some((chunk, contents));
                 }
-                if stored.record.bytes() > room {
+                if window.weight() + stored.record.bytes() > room {
                     break 'filling;
                 }
-                let (_, pack) = wanted.find(|(position, _)| *position == stored.position).expect("it was asked for");
-                room = room.saturating_sub(packs.entry(pack).or_default().push(stored));
+                window.push(stored);
             }
         }
-        packs.values_mut().for_each(Pack::close);
-        Ok(Haul { packs, read })
+        window.close();
+        Ok(window)
     }
 
     async fn read_group(&self, positions: Vec<Position>) -> Answer<Vec<Stored>> {
