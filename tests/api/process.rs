@@ -1,6 +1,11 @@
 //! A broker as a process: probes, metrics, logs, shutdown, and what it does with no admin token.
 
-use std::time::{Duration, Instant};
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    thread,
+    time::{Duration, Instant},
+};
 
 use keylane_tests::{ADMIN_TOKEN, Deployment, Node, Store, assert_has, eventually, eventually_some, keylane};
 use serde_json::{Value, json};
@@ -96,6 +101,30 @@ fn during_the_shutdown_delay_a_broker_is_not_ready_but_still_serves() {
     eventually("the broker is not ready", || project.get("/readyz").status == 503);
     assert_eq!(project.get("/healthz").status, 200);
     assert_eq!(stream.publish("a", 0)["id"], billing.take()["id"]);
+}
+
+#[test]
+fn during_the_shutdown_delay_every_reply_ends_its_connection() {
+    let mut deployment = Deployment::on(Store::under_test(), &[("KEYLANE_SHUTDOWN_DELAY", "1m")]);
+    let project = deployment.project();
+    let (stream, billing) = orders_in(&project, json!({}));
+    let mut kept = TcpStream::connect(project.url().trim_start_matches("http://")).unwrap();
+    let (request, mut replies) = (b"GET /healthz HTTP/1.1\r\nhost: broker\r\n\r\n", String::new());
+    kept.write_all(request).unwrap();
+    kept.peek(&mut [0]).unwrap();
+    let caller = project.clone();
+    let receive = json!({"wait": "25s", "consumer": "patient"});
+    let waiting = thread::spawn(move || caller.post("/v1/subscriptions/billing/receive", receive));
+    billing.wait_for_consumer("patient");
+
+    deployment.broker.process.terminate();
+    eventually("the broker is not ready", || project.get("/readyz").status == 503);
+    stream.publish("a", 0);
+    assert_eq!(waiting.join().unwrap().header("connection"), "close");
+    kept.write_all(request).unwrap();
+    kept.read_to_string(&mut replies).unwrap();
+    let closes = replies.split("HTTP/1.1 200 OK").skip(1).map(|reply| reply.contains("connection: close"));
+    assert_eq!(Vec::from_iter(closes), [false, true]);
 }
 
 #[test]

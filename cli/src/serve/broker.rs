@@ -153,7 +153,7 @@ pub async fn serve(
     let routes =
         keylane_server::api(broker.clone(), Arc::new(readiness), &bounds, dashboard, args.sqs.sqs_account.clone());
     let closed = CancellationToken::new();
-    let server = tokio::spawn(Server { routes, bounds, tls }.serve(listener, closed.clone()));
+    let server = tokio::spawn(Server { routes, bounds, tls }.serve_until(listener, stop.clone(), closed.clone()));
     let shutdown = pin!(async {
         stop.cancelled().await;
         tracing::info!("stopping");

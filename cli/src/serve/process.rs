@@ -59,7 +59,7 @@ impl Process {
 
     /// Serves only the probes from now on, and answers with the signal to stop.
     pub fn serve_probes(self, readiness: Readiness) -> CancellationToken {
-        tokio::spawn(Server::small(keylane_server::probes(readiness)).serve(self.listener, CancellationToken::new()));
+        tokio::spawn(Server::small(keylane_server::probes(readiness)).serve(self.listener));
         self.stop
     }
 
@@ -93,14 +93,14 @@ pub async fn begin(args: &ProcessArgs) -> Result<CancellationToken> {
     let stop = on_signal()?;
     if let Some(address) = &args.metrics_listen {
         let listener = bind(address, args.dual_stack, "metrics", "--metrics-listen").await?;
-        tokio::spawn(Server::small(keylane_server::metrics()).serve(listener, CancellationToken::new()));
+        tokio::spawn(Server::small(keylane_server::metrics()).serve(listener));
     }
     Ok(stop)
 }
 
 /// For a process whose work is not to serve.
 pub async fn serve_beside(listen: &str, args: &ProcessArgs, server: Server) -> Result<()> {
-    tokio::spawn(server.serve(bind(listen, args.dual_stack, "api", "--listen").await?, CancellationToken::new()));
+    tokio::spawn(server.serve(bind(listen, args.dual_stack, "api", "--listen").await?));
     Ok(())
 }
 

@@ -9,8 +9,13 @@ use std::{
     },
 };
 
-use axum::{body::Body, extract::Request, http::header, response::IntoResponse};
-use futures::future::Either;
+use axum::{
+    body::Body,
+    extract::Request,
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use futures::{TryFutureExt, future::Either};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use keylane_model::{Code, Problem, limits};
@@ -66,6 +71,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Transport for T {}
 pub(super) struct Connection {
     pub server: Arc<Server>,
     pub welcome: Welcome,
+    pub leaving: CancellationToken,
     pub stop: CancellationToken,
 }
 
@@ -86,6 +92,15 @@ impl Connection {
         }
     }
 
+    /// A caller cannot tell what became of a request that it sent just as its connection closed. So those who keep
+    /// one busy are sent away beforehand, with a reply.
+    fn last_if_leaving(&self, mut reply: Response) -> Response {
+        if self.leaving.is_cancelled() && reply.status() != StatusCode::SWITCHING_PROTOCOLS {
+            reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        reply
+    }
+
     async fn speak(self, stream: impl Transport, first_request_by: Instant) {
         let upgrades = TaskTracker::new();
         // An upgrade that has failed learns of that only when its HTTP connection is dropped.
@@ -103,7 +118,7 @@ impl Connection {
                 request.extensions_mut().insert(Upgrades { tasks: upgrades.clone(), stop: self.stop.clone() });
             }
             match self.welcome.refusal(request.uri().path()) {
-                None => Either::Left(routes.clone().call(request)),
+                None => Either::Left(routes.clone().call(request).map_ok(|reply| self.last_if_leaving(reply))),
                 Some(problem) => Either::Right(ready(Ok(Failure(problem).into_response()))),
             }
         });

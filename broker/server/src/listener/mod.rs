@@ -34,8 +34,13 @@ impl Server {
         Self { routes, bounds: Bounds { connections: 128, ..Bounds::default() }, tls: None }
     }
 
-    /// Serves until `stop`, and then until the requests under way have been answered.
-    pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
+    /// Serves for as long as the process lasts.
+    pub async fn serve(self, listener: TcpListener) {
+        self.serve_until(listener, CancellationToken::new(), CancellationToken::new()).await;
+    }
+
+    /// From `leaving` on, each reply ends its connection. After `stop`, only the requests under way are answered.
+    pub async fn serve_until(self, listener: TcpListener, leaving: CancellationToken, stop: CancellationToken) {
         let (server, tasks) = (Arc::new(self), TaskTracker::new());
         let sockets = Arc::new(Semaphore::new(server.bounds.connections + SPARE_CONNECTIONS));
         let places = Arc::new(Semaphore::new(server.bounds.connections));
@@ -43,8 +48,9 @@ impl Server {
         while let Some((counted, socket)) = stop.run_until_cancelled(next()).await {
             let place = places.clone().try_acquire_owned();
             let welcome = if place.is_ok() { Welcome::Full } else { Welcome::NoRoom };
-            // A token of its own, so that connections do not contend for one lock whenever they are polled.
-            let connection = Connection { server: server.clone(), welcome, stop: stop.child_token() };
+            // Tokens of its own, so that connections do not contend for one lock whenever they are polled.
+            let (leaving, stop) = (leaving.child_token(), stop.child_token());
+            let connection = Connection { server: server.clone(), welcome, leaving, stop };
             tasks.spawn(async move {
                 match place {
                     Ok(_place) => connection.run(socket).await,
