@@ -49,18 +49,16 @@ impl Call for Receive {
             itemized: false,
         };
         let wait = wait.unwrap_or_default();
-        let errand = Errand { subscription: id, acks: receipts.clone(), waits: self.waits() };
+        let errand =
+            self.steps.is_empty().then(|| Errand { subscription: id, acks: receipts.clone(), waits: self.waits() });
         let join = move |core: &mut Core, steps: &Steps| {
-            if !receipts.is_empty() {
-                core.require_fence();
-            }
             let subscription = core.stream.subscription(id)?;
             receipts.iter_mut().for_each(|it| _ = it.take_if(|receipt| steps.blocks(subscription, *receipt)));
             Ok((core.stream.settle(id, &receipts, Verdict::Ack)?, line_up(core, id, request, wait)?))
         };
-        let (steps, (statuses, served)) = if self.steps.is_empty() {
+        let (steps, (statuses, served)) = if let Some(errand) = errand {
             let decide = move |core: &mut Core| check(core, id).and_then(|()| join(core, &Steps::default()));
-            (Vec::new(), owner.run_errand(Some(errand), decide).await?)
+            (Vec::new(), owner.run_errand(errand, decide).await?)
         } else {
             Box::pin(take(owner, subject, &self.steps, check, join)).await?
         };
@@ -245,11 +243,12 @@ impl Call for Settle {
         let receipts = owner.signer().verify(id, texts);
         let errand =
             matches!(self, Self::Ack(_)).then(|| Errand { subscription: id, acks: receipts.clone(), waits: false });
-        let settle = move |core: &mut Core| {
-            core.require_fence();
-            core.stream.settle(id, &receipts, verdict)
+        let settle = move |core: &mut Core| core.stream.settle(id, &receipts, verdict);
+        let statuses = match errand {
+            Some(errand) => owner.run_errand(errand, settle).await?,
+            None => owner.run(settle).await?,
         };
-        Ok(results(texts, owner.run_errand(errand, settle).await?))
+        Ok(results(texts, statuses))
     }
 
     fn may_mislead(&self, results: &Vec<ReceiptResult>) -> bool {

@@ -143,16 +143,23 @@ impl Owner {
         &self,
         decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
     ) -> Answer<T> {
-        self.run_errand(None, decide).await
+        self.mailbox.in_turn(None, decide, |decided, _| Ok(decided?)).await
     }
 
-    /// The same, but with an [`Errand`] the turn may be put off for a moment.
+    /// Like [`Self::run`] if it has acks, and otherwise like [`Self::submit`]. The turn may be put off for a moment.
     pub(crate) async fn run_errand<T: Send + 'static>(
         &self,
-        errand: Option<Errand>,
+        errand: Errand,
         decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
     ) -> Answer<T> {
-        self.mailbox.in_turn(errand, decide, |decided, _| Ok(decided?)).await
+        let has_acks = !errand.acks.is_empty();
+        let decide = move |core: &mut Core| {
+            if has_acks {
+                core.require_fence();
+            }
+            decide(core)
+        };
+        self.mailbox.in_turn(Some(errand), decide, |decided, _| Ok(decided?)).await
     }
 
     /// Reads the state between two turns, when all of it is durable. A deposed owner's may be out of date.
@@ -185,7 +192,7 @@ impl Owner {
 
     /// Waits until dead letters, scheduled messages and operations reflect all that was durable before this call.
     pub(crate) async fn caught_up(&self) -> Answer<()> {
-        self.caught_up_but_for(|_| false).await
+        self.while_deriving(self.data.derived.caught_up()).await
     }
 
     /// The same for a reader that has passed the rows of some effects.
