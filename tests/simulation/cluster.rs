@@ -22,7 +22,13 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use crate::{dice::Dice, outages::Outages, plan::Plan, store::FaultyStore, tally::Tally};
+use crate::{
+    dice::Dice,
+    outages::Outages,
+    plan::Plan,
+    store::{FaultyStore, Stall},
+    tally::Tally,
+};
 
 pub const ADMIN_TOKEN: &str = "admin";
 const EPOCH_MILLIS: u64 = 1_900_000_000_000;
@@ -39,6 +45,7 @@ pub struct Condition {
     /// The chance that a call to the store fails at once, and does nothing.
     pub refusals: u64,
     pub skew_millis: i64,
+    pub stall: Option<Stall>,
 }
 
 /// One life of a broker or a worker. The store has one too, for its clock.

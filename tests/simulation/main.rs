@@ -17,6 +17,7 @@ mod outages;
 mod plan;
 mod run;
 mod scene;
+mod stalls;
 mod stepping;
 mod store;
 mod subscriber;

@@ -19,7 +19,7 @@ use crate::{
     faults::{inflict, subside},
     plan::Plan,
     scene::Scene,
-    stepping,
+    stalls, stepping,
     tally::Event,
 };
 
@@ -28,6 +28,7 @@ pub enum Kind {
     Plain,
     Steps,
     Care,
+    Stalls,
 }
 
 impl Kind {
@@ -36,6 +37,7 @@ impl Kind {
         match seed % 7 {
             0 => Self::Steps,
             4 => Self::Care,
+            1 if seed.is_multiple_of(3) => Self::Stalls,
             _ => Self::Plain,
         }
     }
@@ -60,6 +62,7 @@ pub async fn run(seed: u64, narrate: bool) -> Report {
         Kind::Plain => settle_plainly(&caller, &plan).await,
         Kind::Steps => stepping::run(&caller, &plan, &mut hasher).await,
         Kind::Care => care::run(&caller, &plan, &mut hasher).await,
+        Kind::Stalls => stalls::run(&caller).await,
     };
     // Every call takes a tick, so the last one stands for those that no history has.
     (format!("{:?}", caller.history.lock()), cluster.now(), cluster.tick()).hash(&mut hasher);

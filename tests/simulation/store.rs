@@ -1,6 +1,6 @@
 //! The store as one process sees it: slow, away, or failing calls that took effect or still will.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -20,6 +20,17 @@ use crate::{
 /// The orders of rows from this number on are bundles.
 const BUNDLED: u64 = 16;
 
+pub const STALL: Duration = Duration::from_secs(4);
+
+/// A kind of call that takes [`STALL`], while all others go on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stall {
+    ScheduledRows,
+    FenceChecks,
+    /// A takeover reads it, before its entry and after.
+    EndOfJournal,
+}
+
 pub struct FaultyStore {
     pub process: Arc<Process>,
     pub store: Arc<Memory>,
@@ -28,6 +39,12 @@ pub struct FaultyStore {
 }
 
 impl FaultyStore {
+    async fn suffer(&self, stall: Stall) {
+        if self.process.condition().stall == Some(stall) {
+            tokio::time::sleep(STALL).await;
+        }
+    }
+
     async fn call<T: Send + 'static, F>(&self, call: impl FnOnce(Arc<Memory>) -> F + Send) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
@@ -90,6 +107,7 @@ impl Store for FaultyStore {
     }
 
     async fn is_taken(&self, stream: StreamId, seq: Seq) -> Result<bool> {
+        self.suffer(Stall::FenceChecks).await;
         self.call(async move |store| store.is_taken(stream, seq).await).await
     }
 
@@ -98,6 +116,9 @@ impl Store for FaultyStore {
     }
 
     async fn scan(&self, table: Table, range: KeyRange, direction: Direction, limit: usize) -> Result<Vec<Row>> {
+        if (table, direction) == (Table::Journal, Direction::Backward) {
+            self.suffer(Stall::EndOfJournal).await;
+        }
         // A store may return fewer rows than were asked for.
         let limit = if self.process.dice.percent(20) { limit.div_ceil(8) } else { limit };
         self.call(async move |store| store.scan(table, range, direction, limit).await).await
@@ -129,6 +150,9 @@ impl Store for FaultyStore {
         for (table, Row { key: RowKey([_, second, third, ..]), .. }) in &transaction.puts {
             self.tally.count_if(*table == Table::Scheduled && *second >= BUNDLED, Event::ScheduleBundled);
             self.tally.count_if(*table == Table::DeadLetters && *third >= BUNDLED, Event::LettersBundled);
+        }
+        if transaction.puts.iter().any(|(table, _)| *table == Table::Scheduled) {
+            self.suffer(Stall::ScheduledRows).await;
         }
         self.call(async |store| store.transact(transaction).await).await
     }

@@ -1,6 +1,9 @@
 //! Listing and cancelling scheduled messages, and cancelling timers by name.
 
-use keylane_lanes::journal::{Json, Origin, text_hash};
+use keylane_lanes::{
+    STEP,
+    journal::{Json, text_hash},
+};
 use keylane_model::{
     Code, Key, KeySelector, MessageId, Position, Problem, Time,
     wire::{MessageState, Page, ScheduledDetails, ScheduledMessage, ScheduledQuery, TimerName},
@@ -16,7 +19,7 @@ use crate::{
     base::{Answer, Refusal},
     cluster::Subject,
     owner::{Core, Owner},
-    storage::{Parts, derived::Waiting},
+    storage::{Parts, Upcoming, derived::Waiting},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -39,7 +42,7 @@ impl Call for ListScheduled {
                     owner.data().schedule().soonest_under(text_hash(key.as_str()), from, pager.wanted()).await?
                 }
                 KeySelector::All => owner.data().schedule().soonest(from, Time::MAX, pager.wanted()).await?,
-                KeySelector::Prefix(_) => owner.data().schedule().soonest(from, Time::MAX, keylane_lanes::STEP).await?,
+                KeySelector::Prefix(_) => owner.data().schedule().soonest(from, Time::MAX, STEP).await?,
             };
             let Some(last) = found.last() else { return Ok(pager.finish()) };
             from = last.next_turn();
@@ -80,13 +83,13 @@ impl Call for Cancel {
 
     async fn run(&self, owner: &Owner, _: &Subject) -> Answer<()> {
         let id = if self.0.due.is_some() { self.0 } else { Life::find(owner, self.0).await?.id };
-        if id.stream == owner.id() && id.due.is_some() {
+        if let Some(due) = id.due.filter(|_| id.stream == owner.id()) {
+            owner.room_to_derive().await?;
             let _alone = owner.data().unscheduling.lock().await;
             // This also waits out a firing or a cancel whose caller left while it was being committed.
             owner.run(|_| Ok(())).await?;
-            owner.caught_up().await?;
-            let read_through = owner.data().derived.through();
-            let waiting = owner.data().schedule().get(Origin { position: id.position, due: id.due }).await?;
+            let Upcoming { mut messages, read_through } = owner.data().upcoming((due, id.position), due, 1).await?;
+            let waiting = messages.pop().filter(|it| it.origin.position == id.position);
             // One that is hidden is its erasure's to remove.
             if let Some(waiting) = waiting.filter(|it| !owner.data().hidden().hides(&it.key, id.position)) {
                 let is_known = owner.run(move |core| Ok(core.cancel(waiting, read_through))).await?;
@@ -145,13 +148,12 @@ impl Call for CancelAll {
     type Reply = Option<(Time, Position)>;
 
     async fn run(&self, owner: &Owner, _: &Subject) -> Answer<Self::Reply> {
+        owner.room_to_derive().await?;
         let _alone = owner.data().unscheduling.lock().await;
         if !owner.run(|core| Ok(core.stream.scheduled() > 0 && core.stream.subscriptions().count() == 1)).await? {
             return Ok(None);
         }
-        owner.caught_up().await?;
-        let read_through = owner.data().derived.through();
-        let mut found = owner.data().schedule().soonest(self.from, Time::MAX, keylane_lanes::STEP).await?;
+        let Upcoming { messages: mut found, read_through } = owner.data().upcoming(self.from, Time::MAX, STEP).await?;
         let next = found.last().map(Waiting::next_turn);
         found.retain(|it| it.timer.is_none() && it.published_at <= self.published_by);
         let cancel = move |core: &mut Core| {

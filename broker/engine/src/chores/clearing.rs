@@ -64,9 +64,10 @@ async fn settle(owner: &Owner) -> Answer<()> {
 /// Nothing else removes a hidden message but a cancel that was under way, so the lock is held only to wait for that.
 async fn cancel_scheduled(owner: &Owner, batch: &Hidden) -> Answer<()> {
     drop(owner.data().unscheduling.lock().await);
+    settle(owner).await?;
     let mut hidden = HiddenSchedule::new(owner.data().schedule(), batch);
     loop {
-        settle(owner).await?;
+        owner.room_to_derive().await?;
         let read_through = owner.data().derived.through();
         let Some(found) = hidden.next().await? else { return Ok(()) };
         let cancel = move |core: &mut Core| Ok(found.into_iter().all(|waiting| core.cancel(waiting, read_through)));

@@ -2,33 +2,54 @@
 
 use std::sync::Arc;
 
-use keylane_lanes::{Effect, Fired, STEP};
+use keylane_lanes::{Fired, STEP};
 use keylane_model::{Key, Position, Time};
 
 use super::chore::{AT_ONCE, Chore, ROOM_POLL};
 use crate::{
     base::Answer,
     owner::{Core, Owner},
-    storage::derived::{Turn, Waiting, turn},
+    storage::{
+        Upcoming,
+        derived::{Turn, Waiting},
+    },
 };
 
 /// How soon firings look again for whether every broker can read that a reader fell behind, or ticks may go on.
 const SLOW_POLL: keylane_model::Duration = keylane_model::Duration::from_secs(5);
 
-#[derive(Default)]
 pub(crate) struct Firing {
+    /// When there is next something to do, not counting what has been scheduled since.
+    next: Option<Time>,
     /// Nothing that fires before this time still waits. MongoDB would walk over every removed row to find that out.
     from: Turn,
     /// But for ticks, which wait from here on while the stream takes no publishes.
     put_off: Option<Turn>,
 }
 
+impl Default for Firing {
+    fn default() -> Self {
+        Self { next: AT_ONCE, from: Turn::default(), put_off: None }
+    }
+}
+
 impl Chore for Firing {
     const NAME: &str = "firing";
 
     async fn step(&mut self, owner: &Owner) -> Answer<Option<Time>> {
+        self.next = self.next.into_iter().chain(owner.data().derived.take_soonest()).min();
+        if self.next.is_some_and(|next| next <= owner.now()) {
+            self.next = self.fire_some(owner).await?;
+        }
+        Ok(self.next)
+    }
+}
+
+impl Firing {
+    async fn fire_some(&mut self, owner: &Owner) -> Answer<Option<Time>> {
+        owner.room_to_derive().await?;
         let _alone = owner.data().unscheduling.lock().await;
-        // Later turns schedule only for later times, so the rows then hold all that is due by `now`.
+        // Later turns schedule only for later times, so all that is due by `now` is then durable.
         let (now, scheduled) = owner.peek(|stream| (stream.now(), stream.scheduled())).await?;
         if scheduled == 0 {
             return Ok(None);
@@ -41,14 +62,10 @@ impl Chore for Firing {
         if self.put_off.is_some() && may_tick(owner).await? {
             self.from = self.put_off.take().map_or(self.from, |first| first.min(self.from));
         }
-        let from = self.from;
-        let is_behind = |effect: &Effect| matches!(effect, Effect::Unscheduled { origin, .. } if turn(*origin) < from);
-        owner.caught_up_but_for(is_behind).await?;
-        let (schedule, read_through) = (owner.data().schedule(), owner.data().derived.through());
-        let mut due = schedule.soonest(self.from, now, most).await?;
+        let Upcoming { messages: mut due, read_through } = owner.data().upcoming(self.from, now, most).await?;
         let Some(end) = due.last().map(Waiting::next_turn) else {
             self.from = self.from.max((now, Position::default()));
-            let next = schedule.soonest(self.from, Time::MAX, 1).await?.pop().and_then(|next| next.origin.due);
+            let next = owner.data().upcoming(self.from, Time::MAX, 1).await?.messages.pop().map(|next| next.turn().0);
             return Ok(next.into_iter().chain(self.put_off.map(|_| now + SLOW_POLL)).min());
         };
         if let Some(first_tick) = due.iter().find(|it| is_tick(it)).map(Waiting::turn)

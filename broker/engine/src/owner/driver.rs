@@ -117,10 +117,8 @@ impl Driver {
     fn moment(&mut self) -> Option<Moment> {
         let Surroundings { depot, membership, closing, .. } = &*self.surroundings;
         let now = membership.trusted_time()?;
-        if let Some(check) = &mut self.check
-            && stall_since(check.since) > Duration::ZERO
-        {
-            self.stall = stall_since(std::mem::replace(&mut check.since, Instant::now()));
+        if let Some(check) = self.check.as_mut().filter(|check| check.since.elapsed() > STALL.to_std()) {
+            self.stall = Duration::from_std(std::mem::replace(&mut check.since, Instant::now()).elapsed());
         }
         let before = std::mem::replace(&mut self.downtime, membership.downtime());
         Some(Moment {
@@ -201,14 +199,9 @@ impl Driver {
         let (data, alarms) = (self.owner.data(), self.owner.alarms());
         *data.hidden.write() = self.pipeline.stream().hidden().clone();
         data.journal.note_references(&entry);
-        // Firing waits for the rows by itself. Whoever writes them may never learn that it did.
-        if effects.iter().any(|effect| matches!(effect, Effect::Scheduled(_) | Effect::Timer { now: Some(_), .. })) {
-            alarms.firing.notify_one();
-        }
         if !effects.is_empty() {
             data.derived.add(entry.seq, effects);
-            alarms.deriving.notify_one();
-            alarms.jobs.notify_one();
+            [&alarms.deriving, &alarms.firing, &alarms.jobs].iter().for_each(|it| it.notify_one());
         }
         let (mut has_messages, mut has_state, mut has_follow_ups) = (false, false, false);
         for fact in &entry.facts {

@@ -154,11 +154,11 @@ impl StreamData {
 
     async fn derive(&self, effect: &Effect, edits: &mut Edits) -> Answer<()> {
         match effect {
-            Effect::Scheduled(position) => self.schedule().put(&self.waiting(*position).await?, edits),
+            Effect::Scheduled(origin) => self.schedule().put(&self.waiting(origin.position).await?, edits),
             Effect::Timer { id, was, now } => {
                 was.iter().for_each(|(origin, key)| self.schedule().remove(*origin, key, edits));
                 match now {
-                    Some(position) => self.schedule().put(&self.waiting(*position).await?, edits),
+                    Some(origin) => self.schedule().put(&self.waiting(origin.position).await?, edits),
                     None => self.schedule().remove_name(*id, edits),
                 }
             }
@@ -180,7 +180,7 @@ impl StreamData {
         Ok(())
     }
 
-    async fn waiting(&self, position: Position) -> Answer<Waiting> {
+    pub(super) async fn waiting(&self, position: Position) -> Answer<Waiting> {
         let (Stored { record, at, .. }, content) = self.message(position).await?;
         let origin = record.origin(position);
         let timer = if let Kind::Armed { timer, .. } = record.kind { Some(*timer) } else { None };

@@ -14,6 +14,7 @@ mod message;
 mod scattered;
 pub(crate) mod snapshot;
 pub(crate) mod states;
+mod upcoming;
 mod walk;
 mod window;
 
@@ -28,5 +29,6 @@ pub(crate) use self::{
     index::{Index, Probe, Term, ripe_for_merging},
     journal::{Journal, is_open},
     message::{Parts, Stored},
+    upcoming::Upcoming,
     walk::{Walk, first_at},
 };

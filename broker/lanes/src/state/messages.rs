@@ -19,7 +19,7 @@ impl Stream {
             Kind::Published { offset } => self.fan_out(position, *offset, record),
             Kind::Scheduled { .. } => {
                 self.scheduled += 1;
-                self.effects.push(Effect::Scheduled(position));
+                self.effects.push(Effect::Scheduled(record.origin(position)));
             }
             Kind::Armed { timer, .. } => {
                 self.scheduled += 1;

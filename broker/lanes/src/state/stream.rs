@@ -29,7 +29,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 /// A change to what outlives the log. Replay yields the same ones again.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
-    Scheduled(Position),
+    Scheduled(Origin),
     Unscheduled {
         origin: Origin,
         key: Key,
@@ -38,11 +38,22 @@ pub enum Effect {
     Timer {
         id: TimerId,
         was: Option<(Origin, Key)>,
-        now: Option<Position>,
+        now: Option<Origin>,
     },
     DeadLettered(SubscriptionId, Box<Dying>),
     LettersRemoved(SubscriptionId, Vec<LetterRef>),
     Operation(SubscriptionId, Box<OperationRecord>),
+}
+
+impl Effect {
+    /// The message that it schedules.
+    pub fn scheduled(&self) -> Option<Origin> {
+        match self {
+            Self::Scheduled(origin) => Some(*origin),
+            Self::Timer { now, .. } => *now,
+            _ => None,
+        }
+    }
 }
 
 /// Where and when a fact applies.

@@ -8,7 +8,7 @@ use keylane_model::{Duration, Key, Position, Seq, Time};
 use super::{Effect, Stream};
 use crate::journal::{Applied, Named, Origin, Pending, TimerId};
 
-/// A change is kept for this long even if its row is written, so that a read of the rows is seldom out of date.
+/// A change is kept for at least this long after its row is written, so that a read of the rows is seldom out of date.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// It is no part of a snapshot, which is written only once the rows have caught up.
@@ -16,7 +16,9 @@ const LINGER: Duration = Duration::from_secs(1);
 pub(super) struct RecentTimers {
     latest: HashMap<TimerId, (Seq, Option<Pending>)>,
     /// Each of those once, however often it has changed since.
-    by_age: VecDeque<(Seq, Time, TimerId)>,
+    by_age: VecDeque<(Seq, TimerId)>,
+    /// When changes are next forgotten, and the last entry that was written a while before that.
+    next_forgetting: (Time, Seq),
     forgotten_through: Seq,
 }
 
@@ -33,16 +35,19 @@ impl Stream {
         self.timers.forgotten_through <= seq
     }
 
-    /// Forgets changes that the rows reflect.
+    /// Forgets changes that the rows have reflected for a while.
     pub fn forget_timers(&mut self, written_through: Seq) {
-        let (timers, now) = (&mut self.timers, self.now);
-        let is_old = |(seq, at, _): &mut (Seq, Time, _)| *seq <= written_through && *at + LINGER <= now;
-        while let Some((seq, _, id)) = timers.by_age.pop_front_if(is_old) {
+        let timers = &mut self.timers;
+        if self.now < timers.next_forgetting.0 {
+            return;
+        }
+        let (_, old) = std::mem::replace(&mut timers.next_forgetting, (self.now + LINGER, written_through));
+        while let Some((_, id)) = timers.by_age.pop_front_if(|(seq, _)| *seq <= old) {
             match timers.latest[&id] {
-                (latest, _) if latest > seq => timers.by_age.push_back((latest, now, id)),
-                _ => {
+                (latest, _) if latest > old => timers.by_age.push_back((latest, id)),
+                (latest, _) => {
                     timers.latest.remove(&id);
-                    timers.forgotten_through = seq.max(timers.forgotten_through);
+                    timers.forgotten_through = latest.max(timers.forgotten_through);
                 }
             }
         }
@@ -52,7 +57,7 @@ impl Stream {
     }
 
     pub(crate) fn next_forgetting_of_timers(&self) -> Option<Time> {
-        (!self.timers.by_age.is_empty()).then(|| self.now + LINGER)
+        (!self.timers.by_age.is_empty()).then_some(self.timers.next_forgetting.0)
     }
 
     /// What a timer stands for now.
@@ -76,9 +81,9 @@ impl Stream {
         pending: Option<Pending>,
     ) {
         if self.timers.latest.insert(id, (position.seq(), pending)).is_none() {
-            self.timers.by_age.push_back((position.seq(), self.now, id));
+            self.timers.by_age.push_back((position.seq(), id));
         }
-        self.effects.push(Effect::Timer { id, was, now: pending.map(|it| it.origin.position) });
+        self.effects.push(Effect::Timer { id, was, now: pending.map(|it| it.origin) });
     }
 
     pub(super) fn on_disarmed(&mut self, position: Position, key: &Key, timers: &[(TimerId, Pending)]) -> Applied {
@@ -86,5 +91,26 @@ impl Stream {
             self.on_timer_changed(position, *id, Some((pending.origin, key.clone())), None);
             self.count_unscheduled()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keylane_model::StreamId;
+
+    use super::*;
+
+    #[test]
+    fn a_change_is_kept_for_a_while_after_its_row_is_written_however_late_that_is() {
+        let mut stream = Stream::new(StreamId(1));
+        stream.on_timer_changed(Position::start_of(5), 7, None, None);
+        let mut knows_at = |millis, written_through| {
+            stream.now = Time::from_millis(millis);
+            stream.forget_timers(written_through);
+            stream.knows_timers_after(4)
+        };
+        let known = [knows_at(0, 4), knows_at(9000, 5), knows_at(9999, 5), knows_at(10_000, 5)];
+        assert_eq!(known, [true, true, true, false]);
+        assert_eq!((stream.knows_timers_after(5), stream.next_forgetting_of_timers()), (true, None));
     }
 }

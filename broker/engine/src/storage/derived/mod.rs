@@ -19,7 +19,7 @@ pub(crate) use self::{
     edits::Edits,
     inheritance::inherit,
     letters::{Letter, Letters, Sizes},
-    pending::{Claim, Derived},
+    pending::{Claim, Derived, Unwritten},
     scheduled::{Schedule, Turn, Waiting, Weight, turn},
     search::Search,
 };

@@ -8,9 +8,10 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 use keylane_lanes::{Effect, STEP, journal::TimerId};
-use keylane_model::Seq;
+use keylane_model::{Seq, Time};
 use parking_lot::Mutex;
 
+use super::{Turn, turn};
 use crate::base::{Refusal, Signal};
 
 /// Calls that make effects wait while this many are not yet written.
@@ -35,6 +36,16 @@ struct Line {
     claimed: usize,
     /// The number of each timer's last change in line.
     timers: HashMap<TimerId, usize>,
+    /// The earliest time that was scheduled since it was last taken.
+    soonest: Option<Time>,
+}
+
+/// What the rows of scheduled messages may not show yet.
+pub(crate) struct Unwritten {
+    /// They reflect every entry through this one.
+    pub through: Seq,
+    pub scheduled: Vec<Turn>,
+    pub unscheduled: Vec<Turn>,
 }
 
 /// An effect for a transaction.
@@ -46,6 +57,7 @@ pub(crate) struct Claim {
 
 impl Line {
     fn add(&mut self, seq: Seq, effect: Effect) {
+        self.soonest = effect.scheduled().and_then(|origin| origin.due).into_iter().chain(self.soonest).min();
         if let Effect::Timer { id, now, .. } = effect {
             if let Some(number) = self.timers.get(&id).filter(|number| **number >= self.claimed)
                 && let (_, Effect::Timer { now: earlier, .. }) = &mut self.effects[number - self.written]
@@ -56,6 +68,10 @@ impl Line {
             self.timers.insert(id, self.written + self.effects.len());
         }
         self.effects.push_back((seq, effect));
+    }
+
+    fn through_after(&self, count: usize) -> Seq {
+        self.effects.get(count).map_or(self.latest, |(seq, _)| seq - 1)
     }
 
     fn remove_first(&mut self, count: usize) {
@@ -100,8 +116,26 @@ impl Derived {
 
     /// The same, once this many claimed effects are written.
     pub fn through_after(&self, count: usize) -> Seq {
+        self.line.lock().through_after(count)
+    }
+
+    /// For the messages from `from` on that are due by `until`.
+    pub fn unwritten(&self, from: Turn, until: Time) -> Unwritten {
         let line = self.line.lock();
-        line.effects.get(count).map_or(line.latest, |(seq, _)| seq - 1)
+        let mut found = Unwritten { through: line.through_after(0), scheduled: Vec::new(), unscheduled: Vec::new() };
+        let is_wanted = |turn: &Turn| from <= *turn && turn.0 <= until;
+        for (_, effect) in &line.effects {
+            found.scheduled.extend(effect.scheduled().map(turn).filter(is_wanted));
+            if let Effect::Unscheduled { origin, .. } = effect {
+                found.unscheduled.extend(Some(turn(*origin)).filter(is_wanted));
+            }
+        }
+        found
+    }
+
+    /// The earliest time that was scheduled since the last call.
+    pub fn take_soonest(&self) -> Option<Time> {
+        self.line.lock().soonest.take()
     }
 
     /// Leaves out the timers that have changed after [`Self::through`], whose rows are of no use.
@@ -177,8 +211,8 @@ mod tests {
 
     /// Timer 7 goes from the message of one entry to that of another.
     fn change(was: Option<Seq>, now: Option<Seq>) -> Effect {
-        let was = was.map(|seq| (Origin { position: Position::start_of(seq), due: None }, "k".parse().unwrap()));
-        Effect::Timer { id: 7, was, now: now.map(Position::start_of) }
+        let origin = |seq| Origin { position: Position::start_of(seq), due: None };
+        Effect::Timer { id: 7, was: was.map(|seq| (origin(seq), "k".parse().unwrap())), now: now.map(origin) }
     }
 
     fn rearm(derived: &Derived, seq: Seq) {
