@@ -53,7 +53,8 @@ pub struct Report {
 
 pub async fn run(seed: u64, narrate: bool) -> Report {
     let dice = Dice::new(seed);
-    let plan = Plan::roll(&dice);
+    let mut plan = Plan::roll(&dice);
+    plan.lane_bytes.take_if(|_| Kind::of(seed) == Kind::Stalls);
     let cluster = Cluster::start(dice.clone(), &plan, narrate);
     cluster.say(format_args!("{plan:?}"));
     create_projects(&cluster).await;
@@ -62,7 +63,7 @@ pub async fn run(seed: u64, narrate: bool) -> Report {
         Kind::Plain => settle_plainly(&caller, &plan).await,
         Kind::Steps => stepping::run(&caller, &plan, &mut hasher).await,
         Kind::Care => care::run(&caller, &plan, &mut hasher).await,
-        Kind::Stalls => stalls::run(&caller).await,
+        Kind::Stalls => stalls::run(&cluster).await,
     };
     // Every call takes a tick, so the last one stands for those that no history has.
     (format!("{:?}", caller.history.lock()), cluster.now(), cluster.tick()).hash(&mut hasher);

@@ -1,94 +1,147 @@
 //! One kind of call to the store is slow, and nothing else goes wrong. So what must not wait for it can be timed.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use keylane_api::Session;
 use keylane_model::{
-    SubscriptionSpec,
+    MessageId, StreamSpec, SubscriptionSpec, Time,
     wire::{Ack, PublishSpec, ReceiptStatus, Receive},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
     caller::{Caller, name, request},
-    cluster::ADMIN_TOKEN,
+    cluster::{ADMIN_TOKEN, Cluster},
     store::{STALL, Stall},
     subscriber::whole_list,
 };
 
 /// Long enough for the brokers to know of each other, and so for a stream to stay with its owner.
 const TIME_TO_SETTLE: Duration = Duration::from_secs(15);
+/// More messages than a short read or a small transaction takes.
+const MANY: usize = 150;
 
-pub async fn run(caller: &Caller) -> Vec<String> {
-    let settings = json!({"stream": caller.stream, "lease": "3s"});
-    let stream = || request::<keylane_model::StreamSpec>(&json!({}));
-    caller.insist(async |session| session.put_stream(&caller.stream, stream()).await).await;
-    let billing = || request::<SubscriptionSpec>(&settings);
-    caller.insist(async |session| session.put_subscription(&name("billing"), billing()).await).await;
-    sleep(TIME_TO_SETTLE).await;
+type Outcome = Result<(), String>;
+
+pub async fn run(cluster: &Arc<Cluster>) -> Vec<String> {
+    let script = async |stream| Script::new(Caller::new(cluster.clone(), name(stream))).await;
     let outcomes = [
-        messages_fire_and_are_cancelled_before_their_rows_are_written(caller).await,
-        a_lease_outlasts(caller, Stall::FenceChecks).await,
-        a_lease_outlasts(caller, Stall::EndOfJournal).await,
+        script("firing").await.messages_fire_and_are_cancelled_before_their_rows_are_written().await,
+        script("folding").await.a_timer_whose_row_is_ahead_of_the_mark_leaves_none_behind().await,
+        script("checking").await.a_lease_outlasts(Stall::FenceChecks).await,
+        script("recovering").await.a_lease_outlasts(Stall::EndOfJournal).await,
     ];
     outcomes.into_iter().filter_map(Result::err).collect()
 }
 
-async fn messages_fire_and_are_cancelled_before_their_rows_are_written(caller: &Caller) -> Result<(), String> {
-    let session = session(caller).await;
-    let schedule = async |key: &str, delay: &str, timer: Option<&str>| {
-        let message = request::<PublishSpec>(&json!({"key": key, "payload": 0, "delay": delay, "timer": timer}));
-        session.publish(&caller.stream, message).await.expect("a sound broker").id
-    };
-    schedule("written", "1500ms", None).await;
-    schedule("moved", "1400ms", Some("timeout")).await;
-    let written = schedule("cancelled", "1300ms", None).await;
-    session.scheduled(&caller.stream, request(&whole_list())).await.expect("a sound broker");
+struct Script(Caller);
 
-    stall(caller, Some(Stall::ScheduledRows));
-    schedule("never", "1h", None).await;
-    schedule("last", "2s", None).await;
-    schedule("first", "500ms", Some("timeout")).await;
-    schedule("moved", "1h", Some("timeout")).await;
-    for id in [written, schedule("cancelled", "1s", None).await, schedule("cancelled", "1s", Some("timeout")).await] {
-        session.cancel(&caller.stream, id).await.map_err(|problem| format!("a cancel failed: {problem}"))?;
-    }
-    for wait in [STALL * 3 / 4, STALL * 3] {
-        sleep(wait).await;
-        let log = session.browse(&caller.stream, request(&whole_list())).await.expect("a sound broker").items;
-        let keys = Vec::from_iter(log.iter().map(|message| message.key.as_str()));
-        if keys != ["first", "written", "last"] {
-            return Err(format!("while the rows were behind, {keys:?} fired within {wait:?}"));
+impl Script {
+    async fn messages_fire_and_are_cancelled_before_their_rows_are_written(&self) -> Outcome {
+        let (Self(Caller { stream, cluster, .. }), session) = (self, self.session().await);
+        let together = Time::from_millis(cluster.now() + 2500);
+        for _ in 0..MANY {
+            self.publish("written", json!({"deliver_at": together})).await;
         }
-    }
-    Ok(())
-}
+        self.arm("moved", "1500ms").await;
+        let written = self.publish("cancelled", json!({"delay": "1500ms"})).await;
+        self.scheduled("written").await;
 
-async fn a_lease_outlasts(caller: &Caller, what: Stall) -> Result<(), String> {
-    let (cluster, billing) = (&caller.cluster, name("billing"));
-    let received = session(caller).await.receive(&billing, Receive::default()).await.expect("a sound broker");
-    let receipts = Vec::from_iter(received.messages.into_iter().map(|message| message.receipt));
-    if what == Stall::EndOfJournal {
-        for (index, broker) in cluster.brokers().into_iter().enumerate() {
+        self.stall(Some(Stall::ScheduledRows));
+        self.arm("never", "1h").await;
+        self.publish("last", json!({"deliver_at": together})).await;
+        self.arm("first", "200ms").await;
+        self.arm("moved", "1h").await;
+        for id in [written, self.publish("cancelled", json!({"delay": "1s"})).await, self.arm("cancelled", "1s").await]
+        {
+            session.cancel(stream, id).await.map_err(|problem| format!("a cancel failed: {problem}"))?;
+        }
+        for wait in [STALL * 3 / 4, STALL * 3] {
+            sleep(wait).await;
+            let log = session.browse(stream, request(&whole_list())).await.expect("a sound broker").items;
+            let keys = Vec::from_iter(log.iter().map(|message| message.key.as_str()));
+            if keys != [&["first"][..], &["written"; MANY], &["last"]].concat() {
+                return Err(format!("while the rows were behind, {keys:?} fired within {wait:?}"));
+            }
+        }
+        Ok(())
+    }
+
+    async fn a_timer_whose_row_is_ahead_of_the_mark_leaves_none_behind(&self) -> Outcome {
+        self.stall(Some(Stall::ScheduledRows));
+        self.arm("first", "1h").await;
+        sleep(STALL / 4).await;
+        // These two are written as one, and the mark then stays before the messages between them.
+        self.arm("moved", "1h").await;
+        for _ in 0..MANY {
+            self.publish("between", json!({"delay": "1h"})).await;
+        }
+        self.arm("moved", "1h").await;
+        sleep(STALL * 2).await;
+
+        let last = self.arm("moved", "1h").await;
+        self.crash();
+        let left = self.scheduled("moved").await;
+        (left == [last]).then_some(()).ok_or_else(|| format!("a timer stands for {left:?}, and not for {last:?}"))
+    }
+
+    async fn a_lease_outlasts(&self, what: Stall) -> Outcome {
+        let (caller @ Caller { stream, .. }, session) = (&self.0, self.session().await);
+        let settings = request::<SubscriptionSpec>(&json!({"stream": stream, "lease": "3s"}));
+        session.put_subscription(stream, settings).await.expect("a sound broker");
+        self.publish("leased", json!({})).await;
+        let received = session.receive(stream, Receive::default()).await.expect("a sound broker");
+        let receipts = Vec::from_iter(received.messages.into_iter().map(|message| message.receipt));
+        if what == Stall::EndOfJournal {
+            self.crash();
+        }
+        self.stall(Some(what));
+        caller.insist(async |session| session.browse(stream, request(&whole_list())).await).await;
+        let acked = self.session().await.ack(stream, Ack { receipts }).await.map(|reply| reply.results[0].status);
+        (acked == Ok(ReceiptStatus::Ok)).then_some(()).ok_or_else(|| format!("after {what:?}, an ack got {acked:?}"))
+    }
+
+    async fn new(caller: Caller) -> Self {
+        caller
+            .insist(async |session| session.put_stream(&caller.stream, request::<StreamSpec>(&json!({}))).await)
+            .await;
+        let script = Self(caller);
+        script.stall(None);
+        sleep(TIME_TO_SETTLE).await;
+        script
+    }
+
+    async fn publish(&self, key: &str, mut message: Value) -> MessageId {
+        (message["key"], message["payload"]) = (json!(key), json!(0));
+        self.session().await.publish(&self.0.stream, request::<PublishSpec>(&message)).await.expect("a sound broker").id
+    }
+
+    async fn arm(&self, key: &str, delay: &str) -> MessageId {
+        self.publish(key, json!({"timer": "timeout", "delay": delay})).await
+    }
+
+    /// It waits for the rows.
+    async fn scheduled(&self, key: &str) -> Vec<MessageId> {
+        let list = async |session: Session| session.scheduled(&self.0.stream, request(&json!({"key": key}))).await;
+        self.0.insist(list).await.items.iter().map(|message| message.id).collect()
+    }
+
+    fn stall(&self, what: Option<Stall>) {
+        self.0.cluster.brokers().iter().for_each(|broker| broker.change(|condition| condition.stall = what));
+    }
+
+    /// Every broker starts again, with no stall.
+    fn crash(&self) {
+        for (index, broker) in self.0.cluster.brokers().into_iter().enumerate() {
             broker.change(|condition| condition.dead = true);
-            cluster.start_broker(index);
+            self.0.cluster.start_broker(index);
         }
     }
-    stall(caller, Some(what));
-    let browse = async |session: Session| session.browse(&caller.stream, request(&whole_list())).await;
-    caller.insist(browse).await;
-    stall(caller, None);
-    let acked = session(caller).await.ack(&billing, Ack { receipts }).await.map(|reply| reply.results[0].status);
-    (acked == Ok(ReceiptStatus::Ok)).then_some(()).ok_or_else(|| format!("after slow {what:?}, an ack got {acked:?}"))
-}
 
-fn stall(caller: &Caller, what: Option<Stall>) {
-    caller.cluster.brokers().iter().for_each(|broker| broker.change(|condition| condition.stall = what));
-}
-
-/// Unlike a [`Caller`], it neither gives up nor pauses.
-async fn session(caller: &Caller) -> Session {
-    let broker = caller.cluster.brokers()[0].broker().expect("a live broker");
-    broker.session(Some(ADMIN_TOKEN), Some(caller.project)).await.expect("a sound broker")
+    /// Unlike a [`Caller`], it neither gives up nor pauses.
+    async fn session(&self) -> Session {
+        let broker = self.0.cluster.brokers()[0].broker().expect("a live broker");
+        broker.session(Some(ADMIN_TOKEN), Some(self.0.project)).await.expect("a sound broker")
+    }
 }
