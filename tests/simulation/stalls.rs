@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use keylane_api::Session;
 use keylane_model::{
     MessageId, StreamSpec, SubscriptionSpec, Time,
-    wire::{Ack, PublishSpec, ReceiptStatus, Receive},
+    wire::{Ack, PublishBatch, PublishSpec, ReceiptStatus, Receive},
 };
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     caller::{Caller, name, request},
@@ -31,6 +31,7 @@ pub async fn run(cluster: &Arc<Cluster>) -> Vec<String> {
         script("folding").await.a_timer_whose_row_is_ahead_of_the_mark_leaves_none_behind().await,
         script("checking").await.a_lease_outlasts(Stall::FenceChecks).await,
         script("recovering").await.a_lease_outlasts(Stall::EndOfJournal).await,
+        script("flooded").await.a_new_owner_fires_on_time_while_calls_wait_for_room().await,
     ];
     outcomes.into_iter().filter_map(Result::err).collect()
 }
@@ -84,6 +85,23 @@ impl Script {
         self.crash();
         let left = self.scheduled("moved").await;
         (left == [last]).then_some(()).ok_or_else(|| format!("a timer stands for {left:?}, and not for {last:?}"))
+    }
+
+    async fn a_new_owner_fires_on_time_while_calls_wait_for_room(&self) -> Outcome {
+        let Self(Caller { stream, .. }) = self;
+        self.stall(Some(Stall::ScheduledRows));
+        self.arm("inherited", "1h").await;
+        self.crash();
+        self.stall(Some(Stall::ScheduledRows));
+        self.0.insist(async |session| session.browse(stream, request(&whole_list())).await).await;
+
+        self.publish("due", json!({"delay": "1s"})).await;
+        let (session, message) = (self.session().await, json!({"key": "flood", "payload": 0, "delay": "1h"}));
+        let batch = request::<PublishBatch>(&json!({"messages": vec![message; 1000]}));
+        let flood = async { while session.publish_batch(stream, batch.clone()).await.is_ok() {} };
+        timeout(Duration::from_millis(1500), flood).await.err().ok_or("a flood was refused")?;
+        let log = session.browse(stream, request(&whole_list())).await.expect("a sound broker").items;
+        (log.len() == 1).then_some(()).ok_or_else(|| "a message did not fire on time in a flood".into())
     }
 
     async fn a_lease_outlasts(&self, what: Stall) -> Outcome {

@@ -47,7 +47,7 @@ impl Chore for Firing {
 
 impl Firing {
     async fn fire_some(&mut self, owner: &Owner) -> Answer<Option<Time>> {
-        owner.room_to_derive().await?;
+        owner.room_to_fire().await?;
         let _alone = owner.data().unscheduling.lock().await;
         // Later turns schedule only for later times, so all that is due by `now` is then durable.
         let (now, scheduled) = owner.peek(|stream| (stream.now(), stream.scheduled())).await?;

@@ -205,6 +205,10 @@ impl Owner {
         self.while_deriving(self.data.derived.room()).await
     }
 
+    pub(crate) async fn room_to_fire(&self) -> Answer<()> {
+        self.while_deriving(self.data.derived.room_to_fire()).await
+    }
+
     async fn while_deriving(&self, wait: impl Future<Output = ()>) -> Answer<()> {
         let waited = tokio::time::timeout(DERIVING_PATIENCE, self.unless_stopped(wait)).await;
         let behind = || Code::Unavailable.because("The database is not keeping up. Try again shortly.").into();

@@ -66,7 +66,7 @@ impl Core {
         self.needs_fence = true;
     }
 
-    /// Cancels a message whose row was read when the rows reflected this entry. It answers `false` if it cannot tell
+    /// Cancels a message that was read when the rows reflected this entry. It answers `false` if it cannot tell
     /// whether a named timer has been replaced since.
     pub fn cancel(&mut self, waiting: Waiting, read_through: Seq) -> bool {
         let (stream, pending, Waiting { origin, key, timer, .. }) = (&mut self.stream, waiting.pending(), waiting);

@@ -67,7 +67,7 @@ impl Stream {
         self.timers.latest.get(&id).map_or(pending.filter(is_known), |(_, latest)| *latest)
     }
 
-    /// Whether a timer still stands for the scheduled message that its row had.
+    /// Whether a timer still stands for a scheduled message that was read before the turn.
     pub fn still_stands_for(&self, id: TimerId, origin: Origin) -> bool {
         let pending = Some(Pending { origin, bytes: 0 });
         self.pending(Named { id, pending }).is_some_and(|now| now.origin == origin)

@@ -6,9 +6,9 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use keylane_lanes::{Effect, STEP, journal::TimerId};
-use keylane_model::{Seq, Time};
+use keylane_model::{Position, Seq, Time};
 use parking_lot::Mutex;
 
 use super::{Turn, turn};
@@ -16,6 +16,8 @@ use crate::base::{Refusal, Signal};
 
 /// Calls that make effects wait while this many are not yet written.
 const BACKLOG_EFFECTS: usize = 12 * STEP;
+/// Firing waits only for its own kind, so that no flood holds it up and it leaves room for calls.
+const BACKLOG_UNSCHEDULED: usize = 4 * STEP;
 
 /// The effects that are durable in the journal and not yet written as rows.
 pub(crate) struct Derived {
@@ -36,6 +38,8 @@ struct Line {
     claimed: usize,
     /// The number of each timer's last change in line.
     timers: HashMap<TimerId, usize>,
+    /// How many of the effects are [`Effect::Unscheduled`].
+    unscheduled: usize,
     /// The earliest time that was scheduled since it was last taken.
     soonest: Option<Time>,
 }
@@ -67,6 +71,7 @@ impl Line {
             }
             self.timers.insert(id, self.written + self.effects.len());
         }
+        self.unscheduled += usize::from(matches!(effect, Effect::Unscheduled { .. }));
         self.effects.push_back((seq, effect));
     }
 
@@ -76,6 +81,7 @@ impl Line {
 
     fn remove_first(&mut self, count: usize) {
         for ((_, effect), number) in self.effects.drain(..count).zip(self.written..) {
+            self.unscheduled -= usize::from(matches!(effect, Effect::Unscheduled { .. }));
             if let Effect::Timer { id, .. } = effect
                 && self.timers.get(&id) == Some(&number)
             {
@@ -133,6 +139,15 @@ impl Derived {
         found
     }
 
+    /// The messages that are no longer scheduled, though they may still have rows.
+    pub fn leaving(&self) -> HashSet<Position> {
+        let leaving = |(_, effect): &(Seq, Effect)| match effect {
+            Effect::Unscheduled { origin, .. } | Effect::Timer { was: Some((origin, _)), .. } => Some(origin.position),
+            _ => None,
+        };
+        self.line.lock().effects.iter().filter_map(leaving).collect()
+    }
+
     /// The earliest time that was scheduled since the last call.
     pub fn take_soonest(&self) -> Option<Time> {
         self.line.lock().soonest.take()
@@ -163,6 +178,10 @@ impl Derived {
 
     pub async fn room(&self) {
         self.progress.until(|_| self.has_room()).await;
+    }
+
+    pub async fn room_to_fire(&self) {
+        self.progress.until(|_| self.line.lock().unscheduled < BACKLOG_UNSCHEDULED).await;
     }
 
     pub fn has_room(&self) -> bool {
@@ -205,7 +224,6 @@ impl Derived {
 #[cfg(test)]
 mod tests {
     use keylane_lanes::journal::Origin;
-    use keylane_model::Position;
 
     use super::*;
 
@@ -237,6 +255,17 @@ mod tests {
         timers.push(7);
         derived.keep_unchanged(&mut timers);
         assert_eq!((timers, derived.through()), (vec![6, 7], 9));
+    }
+
+    #[test]
+    fn the_rows_of_replaced_and_fired_messages_are_leaving_until_that_is_written() {
+        let derived = Derived::new(Vec::new(), 4);
+        rearm(&derived, 5);
+        let origin = Origin { position: Position::start_of(2), due: None };
+        derived.add(6, vec![Effect::Unscheduled { origin, key: "k".parse().unwrap() }]);
+        assert_eq!(derived.leaving(), HashSet::from_iter([4, 2].map(Position::start_of)));
+        derived.written_first(2);
+        assert_eq!((derived.leaving().len(), derived.line.lock().unscheduled), (0, 0));
     }
 
     #[test]
