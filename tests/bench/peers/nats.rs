@@ -37,12 +37,14 @@ pub struct Nats {
 }
 
 impl Nats {
+    pub const WITH_FSYNC: &str = "nats_fsync";
+
     pub fn start() -> Self {
         Self::configured(Self::SYSTEM, "")
     }
 
     pub fn with_fsync() -> Self {
-        Self::configured("nats_fsync", "sync_interval: always")
+        Self::configured(Self::WITH_FSYNC, "sync_interval: always")
     }
 
     fn configured(system: &'static str, settings: &str) -> Self {
