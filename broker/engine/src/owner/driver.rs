@@ -117,8 +117,11 @@ impl Driver {
     fn moment(&mut self) -> Option<Moment> {
         let Surroundings { depot, membership, closing, .. } = &*self.surroundings;
         let now = membership.trusted_time()?;
-        if let Some(check) = self.check.as_mut().filter(|check| check.since.elapsed() > STALL.to_std()) {
-            self.stall = Duration::from_std(std::mem::replace(&mut check.since, Instant::now()).elapsed());
+        if let Some(check) = &mut self.check {
+            let stall = stall_since(check.since);
+            if stall > Duration::ZERO {
+                (self.stall, check.since) = (stall, Instant::now());
+            }
         }
         let before = std::mem::replace(&mut self.downtime, membership.downtime());
         Some(Moment {
