@@ -43,8 +43,8 @@ impl Tenant for Subscription {
             return Err(Reason::Conflict.because(message).into());
         }
         let record = declare(pass).await?;
-        let mut reports = pass.report(record.stream)?.subscriptions.iter();
-        let report = reports.find(|report| report.incarnation == record.incarnation);
+        let of_stream = pass.report(record.stream)?;
+        let report = of_stream.subscriptions.iter().find(|report| report.incarnation == record.incarnation);
         let report = report.ok_or_else(|| pending(pass.broker))?;
         // In whole seconds, as it is stored: anything finer would differ from the status every time.
         let to_second = |time: Time| Timestamp::from_second((time.as_millis() / 1000).cast_signed()).ok();
@@ -64,7 +64,10 @@ impl Tenant for Subscription {
             redrive: report.redrive.as_ref().map(show_redrive),
         });
         check_stream(pass)?;
-        pass.check_applied(record.managed_by.as_ref(), record.version, report.version)
+        pass.check_applied(record.managed_by.as_ref(), record.version, report.version)?;
+        // One that is Ready does not go back to Pending with each edit of another team's Stream.
+        let may_read = pass.object.is_ready() || is_let_in(&record, stored_stream(pass), of_stream.version);
+        if may_read { Ok(()) } else { Err(pending(pass.broker)) }
     }
 
     fn resolve(pass: &Pass<Self>) -> Option<Check> {
@@ -94,6 +97,12 @@ fn stored_stream<'a>(pass: &'a Pass<Subscription>) -> Option<&'a StreamRecord> {
     let StreamRef { name, namespace } = &pass.spec.stream_ref;
     let stream = pass.snapshot.streams.get(&path(namespace.as_ref().unwrap_or(&pass.project), name));
     stream.filter(|stream| stream.may_be_read_by(&pass.project))
+}
+
+/// A stream's owner refuses another project's subscription until it has `applied` the settings that allow it.
+pub(super) fn is_let_in(subscription: &SubscriptionRecord, allowing: Option<&StreamRecord>, applied: u64) -> bool {
+    subscription.settings.stream_project.as_ref().is_none_or(|owner| *owner == subscription.project)
+        || allowing.is_some_and(|stream| stream.version <= applied)
 }
 
 /// A Stream that was deleted leaves its data, from which a subscription still serves what it has.

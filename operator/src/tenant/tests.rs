@@ -1,4 +1,4 @@
-//! What the catalog's refusals become in a status, and what a deletion does to a document that cannot be read.
+//! What the catalog's records and refusals become in a status, and what a deletion does to an unreadable document.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use keylane_store::{
 };
 use serde_json::{Value, json};
 
-use super::Tenant;
+use super::{Tenant, subscription::is_let_in};
 use crate::{
     object::{Kind, Object},
     outcome::{Reason, Stop},
@@ -89,6 +89,25 @@ async fn a_setting_that_waits_for_an_upgrade_is_told_from_a_stale_generation() {
     limit_leases(&catalog, resource.clone()).await.unwrap();
     let stale = Resource { generation: 1, ..resource };
     assert_reason(limit_leases(&catalog, stale).await, Reason::Conflict, "later generation");
+}
+
+#[tokio::test]
+async fn a_subscription_of_another_project_waits_until_the_owner_has_applied_what_allows_it() {
+    let (catalog, orders) = (shop(Author::Api).await, name("orders"));
+    catalog.ensure_namespace(&name("analytics")).await.unwrap();
+    let settings = StreamSettings { allowed_projects: vec![name("analytics")], ..Default::default() };
+    let stream = catalog.declare_stream(&name("shop"), &orders, &settings.into(), &Author::Api).await.unwrap().record;
+    let subscribe = async |project| {
+        let mut spec = SubscriptionSpec::new(orders.clone());
+        spec.stream_project = Some(name("shop"));
+        catalog.declare_subscription(&name(project), &orders, &spec, &Author::Api, None).await.unwrap().record
+    };
+    let (own, foreign) = (subscribe("shop").await, subscribe("analytics").await);
+
+    assert!(is_let_in(&own, Some(&stream), stream.version - 1));
+    assert!(!is_let_in(&foreign, None, stream.version));
+    assert!(!is_let_in(&foreign, Some(&stream), stream.version - 1));
+    assert!(is_let_in(&foreign, Some(&stream), stream.version));
 }
 
 #[tokio::test]
