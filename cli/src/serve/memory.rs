@@ -1,4 +1,6 @@
-//! The default bounds, which follow from the memory that the container gives this process.
+//! The default bounds and the allocator's habits, which follow from the memory that the container gives this process.
+
+use std::time::Duration;
 
 use keylane_model::{Size, limits::MIB};
 use keylane_server::Bounds;
@@ -9,6 +11,9 @@ const LEAST: usize = 256 * MIB;
 
 /// With less, memory counts for more than speed.
 const TIGHT: usize = 2048 * MIB;
+
+/// The allocator keeps freed memory for some seconds. Unless it is asked, an idle process never gives that back.
+const TIDYING: Duration = Duration::from_secs(1);
 
 /// What a broker may use in all.
 #[derive(Clone, Copy)]
@@ -37,6 +42,12 @@ impl Memory {
             #[cfg(target_os = "linux")]
             let _ = rustix::thread::disable_transparent_huge_pages(true);
         }
+        tokio::spawn(async {
+            loop {
+                tokio::time::sleep(TIDYING).await;
+                mimalloc::collect(false);
+            }
+        });
     }
 
     /// Readers of other projects' streams take a quarter as much again, and a snapshot more while it is written.

@@ -1,16 +1,20 @@
 //! What 1,000,000 scheduled messages, dead letters or idempotency keys cost a broker in memory and in latency.
 //!
 //! A process keeps memory that earlier traffic made it take, so growth in resident memory compares two fresh brokers:
-//! one started before the million are stored, and one after. Each is read once it has served the same probes. A broker
-//! that starts fills its payload cache from the journal, so the cache is small here, and counts as growth.
+//! one started before the million are stored, and one after. Each is read once it has served the same probes, and
+//! again at rest, when it has given back what it took to replay the journal. A broker that starts fills its payload
+//! cache from the journal, so the cache is small here, and counts as growth.
 //!
 //! Latency is the median of single publishes and receives, on the loaded stream and on an empty one in turns.
+
+use std::time::Instant;
 
 use keylane_model::{Duration, Time};
 use keylane_tests::Client;
 use serde_json::json;
 
 use crate::{
+    abort,
     load::{self, Crew, Traffic, calls},
     measure::{median, step, timed},
     report::{Figure, Target},
@@ -20,6 +24,7 @@ use crate::{
 const MESSAGES: u64 = 1_000_000;
 const CACHE_BYTES: u64 = 4 << 20;
 const PROBES: u64 = 300;
+const REST: Duration = Duration::from_secs(10);
 const GROWTH_MIB: Target = Target::Under(50.0);
 const LATENCY_RATIO: Target = Target::AtMost(1.5);
 
@@ -74,15 +79,19 @@ fn weigh(traffic: &Traffic, store: impl FnOnce(&Queue) -> Vec<Figure>) -> Vec<Fi
             on_empty.probe(&empty, &probes, number);
             on_loaded.probe(&loaded, &probes, number);
         }
-        (rig.resident_mib(), on_empty, on_loaded)
+        let at_start = rig.resident_mib();
+        abort::sleep_until(Instant::now() + REST.to_std());
+        ([at_start, rig.resident_mib()], on_empty, on_loaded)
     };
-    let (baseline, ..) = step("probe a fresh broker", || probe_a_fresh_broker(traffic.count));
+    let ([baseline_at_start, baseline], ..) = step("probe a fresh broker", || probe_a_fresh_broker(traffic.count));
     let lists = step(&format!("store {}", traffic.count), || store(&loaded));
-    let (resident, on_empty, on_loaded) = step("probe another", || probe_a_fresh_broker(traffic.count + PROBES));
+    let ([at_start, resident], on_empty, on_loaded) =
+        step("probe another", || probe_a_fresh_broker(traffic.count + PROBES));
 
     let mut figures = vec![
         Figure::new("messages", traffic.count as f64),
         Figure::new("baseline_memory_mib", baseline),
+        Figure::new("memory_growth_at_start_mib", at_start - baseline_at_start),
         Figure::new("memory_growth_mib", resident - baseline).against(GROWTH_MIB),
     ];
     figures.extend(lists);
