@@ -122,15 +122,14 @@ impl<'a> Schedule<'a> {
 
     pub(in crate::storage) fn put(self, waiting: &Waiting, edits: &mut Edits) {
         let mut value = if waiting.content.annex.is_some() { encode_for_steps(waiting) } else { encode(waiting) };
-        // Named timers are replaced one by one, and each would rewrite its bundle.
-        let may_join = waiting.timer.is_none();
         let pointer = by_key(self.stream, text_hash(waiting.key.as_str()), waiting.turn());
-        edits.put(&LAYOUT, pointer, encode(&value.len()), may_join);
+        edits.put(&LAYOUT, pointer, encode(&value.len()), true);
         if let Some(timer) = &waiting.timer {
             edits.set(Table::Scheduled, self.by_name(timer.id), Some(encode_for_steps(&waiting.pending())));
             value = encode_for_steps(&(waiting, timer));
         }
-        edits.put(&LAYOUT, self.by_time(waiting.turn()), value, may_join);
+        // Named timers are replaced one by one, and each would rewrite its neighbours' payloads.
+        edits.put(&LAYOUT, self.by_time(waiting.turn()), value, waiting.timer.is_none());
     }
 
     pub(in crate::storage) fn remove(self, origin: Origin, key: &Key, edits: &mut Edits) {
