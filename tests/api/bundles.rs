@@ -98,6 +98,32 @@ fn scheduled_ones_fire_once_and_in_order_among_those_that_are_alone() {
 }
 
 #[test]
+#[ignore = "needs MongoDB"]
+fn named_timers_share_their_pointers_by_key_and_leave_none_behind() {
+    Store::require_mongodb();
+    let mut deployment = Deployment::start();
+    let (stream, _) = bundling(&deployment.project());
+    let arm = |count, time: &str| {
+        stream.publish_all(numbered(count, KEYS).zip(0..).map(|(mut message, index)| {
+            message["timer"] = json!(format!("t{}", index / KEYS));
+            message["deliver_at"] = json!(time);
+            message
+        }))
+    };
+    let first = arm(COUNT, "2998-01-01T00:00:00Z");
+    assert_eq!(ids(&stream.list("/scheduled?key=k7")), ids(of_key(&first, 7)));
+    let pointers = deployment.database().rows("scheduled") - 2 * COUNT;
+    assert!(pointers < COUNT / 10, "{pointers}");
+
+    let again = arm(KEYS, "2999-01-01T00:00:00Z");
+    deployment.crash();
+    assert_eq!(ids(&stream.list("/scheduled?key=k7")), ids(of_key(&first, 7).skip(1).chain([&again[7]])));
+
+    arm(COUNT, "2001-01-01T00:00:00Z");
+    assert_eq!((stream.list("/scheduled").len(), deployment.database().rows("scheduled")), (0, 0));
+}
+
+#[test]
 fn letters_are_grouped_redriven_and_expired_through_a_crash() {
     let mut deployment = Deployment::start();
     let (stream, billing) = bundling(&deployment.project());
