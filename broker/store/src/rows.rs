@@ -81,7 +81,6 @@ impl RowKey {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
     pub key: RowKey,
-    /// One that was read may share its memory with the whole reply, so decode it or copy it to keep it.
     pub value: Bytes,
 }
 

@@ -1,13 +1,9 @@
 //! Rows as `{_id: BinData, v: BinData}`, with no index but `_id`.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
-use futures::TryStreamExt;
 use mongodb::{
     bson::{Binary, Document, RawBinaryRef, RawDocument, RawDocumentBuf, cstr, doc, spec::BinarySubtype},
     options::{ReadConcern, WriteConcern},
-    raw_batch_cursor::{RawBatch, SessionRawBatchCursor},
 };
 
 use super::connection::{Call, is_duplicate};
@@ -44,23 +40,11 @@ fn key_of(document: &RawDocument) -> mongodb::error::Result<RowKey> {
     Ok(RowKey::decode(document.get_binary("_id")?.bytes))
 }
 
-struct Reply(Arc<RawBatch>);
-
-impl AsRef<[u8]> for Reply {
-    fn as_ref(&self) -> &[u8] {
-        self.0.as_raw_document().as_bytes()
-    }
-}
-
-/// The values are slices of the replies, since a pass over the journal would spend much of its time copying them.
-async fn collect(call: &mut Call, mut cursor: SessionRawBatchCursor) -> Result<Vec<Row>> {
-    let (mut rows, mut batches) = (Vec::new(), cursor.stream(&mut call.session));
-    while let Some(batch) = batches.try_next().await?.map(Arc::new) {
-        let reply = Bytes::from_owner(Reply(batch.clone()));
-        for found in batch.doc_slices()? {
-            let document = found?.as_document().ok_or_else(|| Error::Unusable("a row is not a document".into()))?;
-            rows.push(Row { key: key_of(document)?, value: reply.slice_ref(document.get_binary("v")?.bytes) });
-        }
+async fn collect(call: &mut Call, mut cursor: mongodb::SessionCursor<RawDocumentBuf>) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    while cursor.advance(&mut call.session).await? {
+        let document = cursor.current();
+        rows.push(Row { key: key_of(document)?, value: Bytes::copy_from_slice(document.get_binary("v")?.bytes) });
     }
     Ok(rows)
 }
@@ -101,8 +85,7 @@ pub(super) async fn flush(call: Call, key: RowKey) -> Result<()> {
 
 pub(super) async fn get(call: &mut Call, table: Table, keys: Vec<RowKey>) -> Result<Vec<Row>> {
     let batch = u32::try_from(keys.len() + 1).unwrap_or(u32::MAX);
-    let stored = collection(call, table);
-    let cursor = stored.find(among(table, keys)).batch_size(batch).session(&mut call.session).batch().await?;
+    let cursor = collection(call, table).find(among(table, keys)).batch_size(batch).session(&mut call.session).await?;
     let mut rows = collect(call, cursor).await?;
     rows.sort_unstable_by_key(|row| row.key);
     Ok(rows)
@@ -120,7 +103,7 @@ pub(super) async fn scan(
     let rows = collection(&call, table);
     // A negative limit asks for a single batch, which the server ends at 16 MiB.
     let find = rows.find(within(table, range)).sort(order).limit(-i64::from(limit)).batch_size(limit);
-    let cursor = find.session(&mut call.session).batch().await?;
+    let cursor = find.session(&mut call.session).await?;
     collect(&mut call, cursor).await
 }
 
