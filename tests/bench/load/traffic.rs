@@ -43,6 +43,8 @@ pub struct Traffic {
     pub payload_bytes: usize,
     pub idempotency_keys: bool,
     pub deliver_at: Option<Time>,
+    /// Each message is due this much later than the one before.
+    pub spacing_millis: u64,
     /// Names each scheduled message, so that it replaces the last one of its key.
     pub timer: Option<&'static str>,
     /// Each delivery's state must be the payload that its key had a lap earlier.
@@ -73,6 +75,7 @@ impl Traffic {
             payload_bytes: Self::PAYLOAD_BYTES,
             idempotency_keys: false,
             deliver_at: None,
+            spacing_millis: 0,
             timer: None,
             has_state: false,
             per_second: None,
@@ -151,7 +154,8 @@ impl Traffic {
         if self.idempotency_keys {
             _ = write!(json, r#","idempotency_key":"{:016x}""#, self.idempotency_key(number));
         }
-        if let Some(time) = self.deliver_at {
+        if let Some(first) = self.deliver_at {
+            let time = Time::from_millis(first.as_millis() + number * self.spacing_millis);
             _ = write!(json, r#","deliver_at":"{time}""#);
         }
         if let Some(name) = self.timer {

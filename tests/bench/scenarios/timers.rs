@@ -3,7 +3,8 @@
 //! All send the batches of `throughput` to a stream with one subscription, which nobody reads while the time runs.
 //!
 //! - `plain` lasts until the last publish is answered. The messages are then drained and checked.
-//! - `storing` schedules its messages for tomorrow, and lasts until their rows are written.
+//! - `storing` schedules its messages for one instant tomorrow, and lasts until their rows are written.
+//! - `storing_apart` gives each a time of its own, so that no two share a bundle.
 //! - `firing` first stores messages that are due at one instant. It lasts from then until all are in the backlog,
 //!   which is then drained and checked.
 //! - `rearming` gives every message the same timer name, so that it replaces the last one of its key. It lasts until
@@ -50,11 +51,12 @@ pub fn run(scale: Scale) -> Vec<Figure> {
         let lap = Traffic { keys, shuffles_keys: true, earlier: turn.round * keys, ..Traffic::new("key", keys) };
         rearm(&queue, lap, turn)
     });
-    let results @ [plain, storing, firing, rearming, once] = &turns::compare(
+    let results @ [plain, storing, apart, firing, rearming, once] = &turns::compare(
         scale,
         [
             entrant("plain", publish),
             entrant("storing", store),
+            entrant("storing_apart", |queue, all, turn| store(queue, Traffic { spacing_millis: 1, ..all }, turn)),
             entrant("firing", fire),
             entrant("rearming", rearm),
             once.variant("rearming_once"),
@@ -66,7 +68,7 @@ pub fn run(scale: Scale) -> Vec<Figure> {
         .iter()
         .flat_map(Results::rate_figures)
         .chain(ratios)
-        .chain([once.figure("ratio", once.rate() / plain.rate())])
+        .chain([apart, once].map(|entrant| entrant.figure("ratio", entrant.rate() / plain.rate())))
         .collect()
 }
 
