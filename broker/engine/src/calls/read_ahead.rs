@@ -1,34 +1,37 @@
 //! Finding the records of messages that were just leased.
 //!
 //! Lanes take turns, so a backlog that has left the cache is wanted from all over the journal, and reading a whole
-//! entry for each message would be a hundred times too slow. Instead, one pass over the journal fills a window with
-//! the messages whose turn comes next. Windows double for as long as they are used, up to most of the cache.
+//! entry for each message would be a hundred times too slow. Instead, passes over the journal keep a [`Window`] stocked
+//! with the messages whose turn comes next.
 
 use std::{sync::Arc, time::Duration};
 
-use keylane_lanes::{Entry, Grant, Item, Stream, journal::Fence};
+use keylane_lanes::{Entry, Grant, Stream};
 use keylane_model::{Position, SubscriptionId};
+use parking_lot::Mutex;
 use tokio::{
     sync::OwnedMutexGuard,
+    task::JoinHandle,
     time::{Instant, timeout_at},
 };
 
 use crate::{
     base::{Answer, Refusal},
     owner::Owner,
-    storage::{Journal, Stored},
+    storage::{Journal, Stored, Window},
 };
 
 /// Leases run while a receive waits for a pass. After this long, or a tenth of them, it reads its own messages.
 const PATIENCE: Duration = Duration::from_secs(2);
-const SHORTEST_WINDOW: usize = 8;
 
 /// One receive's messages, as far as they have been found.
 struct Search<'a> {
     owner: &'a Owner,
     subscription: SubscriptionId,
     grants: &'a [Grant],
+    per_turn: usize,
     found: Vec<Option<Stored>>,
+    has_used_the_window: bool,
 }
 
 pub(super) async fn leased(
@@ -40,15 +43,30 @@ pub(super) async fn leased(
     if grants.is_empty() {
         return Ok(Vec::new());
     }
-    let mut search = Search { owner, subscription, grants, found: vec![None; grants.len()] };
+    let found = vec![None; grants.len()];
+    let mut search = Search { owner, subscription, grants, per_turn, found, has_used_the_window: false };
     if search.in_memory()? > 0 {
-        Box::pin(search.in_the_store(per_turn)).await?;
+        Box::pin(search.in_the_store()).await?;
+    }
+    if search.has_used_the_window
+        && let Ok(alone) = owner.data().reading_ahead.clone().try_lock_owned()
+    {
+        // If it fails or is late, a receive that lacks a message tries again.
+        let _ = timeout_at(search.deadline(), Box::pin(search.start_pass(alone))).await;
     }
     let lost = |grant: &Grant| Refusal::Missing(grant.position.seq());
     search.found.into_iter().zip(grants).map(|(found, grant)| found.ok_or_else(|| lost(grant))).collect()
 }
 
 impl Search<'_> {
+    fn window(&self) -> Option<Arc<Mutex<Window>>> {
+        self.owner.data().depot.cache.window(self.owner.id(), self.subscription)
+    }
+
+    fn deadline(&self) -> Instant {
+        Instant::now() + PATIENCE.min(self.grants[0].deadline.since(self.owner.now()).to_std() / 10)
+    }
+
     fn missing(&mut self) -> impl Iterator<Item = (Position, &mut Option<Stored>)> {
         self.grants.iter().map(|grant| grant.position).zip(&mut self.found).filter(|(_, found)| found.is_none())
     }
@@ -56,10 +74,11 @@ impl Search<'_> {
     /// Answers how many are still missing.
     fn in_memory(&mut self) -> Answer<usize> {
         let (cache, stream) = (&self.owner.data().depot.cache, self.owner.id());
-        let (window, mut entry, mut missing) = (cache.window(stream, self.subscription), None, 0);
+        let (window, mut entry, mut missing, mut has_taken) = (self.window(), None, 0, false);
         for (position, found) in self.missing() {
             if let Some(window) = &window {
-                *found = window.take(position)?;
+                *found = window.lock().take(position)?;
+                has_taken |= found.is_some();
             }
             if found.is_none() {
                 entry = entry.filter(|last: &Arc<Entry>| last.seq == position.seq());
@@ -68,17 +87,18 @@ impl Search<'_> {
             }
             missing += usize::from(found.is_none());
         }
+        self.has_used_the_window |= has_taken;
         Ok(missing)
     }
 
-    async fn in_the_store(&mut self, per_turn: usize) -> Answer<()> {
-        let left = self.grants[0].deadline.since(self.owner.now());
-        let deadline = Instant::now() + PATIENCE.min(left.to_std() / 10);
+    async fn in_the_store(&mut self) -> Answer<()> {
+        let deadline = self.deadline();
         if let Ok(alone) = timeout_at(deadline, self.owner.data().reading_ahead.clone().lock_owned()).await
-            && let missing @ 1.. = self.in_memory()?
+            && self.in_memory()? > 0
+            && let Ok(Ok(Some(pass))) = timeout_at(deadline, self.start_pass(alone)).await
         {
             // If it fails or is late, the read below does without it, and reports what it meets.
-            let _ = timeout_at(deadline, self.read_ahead(alone, missing, per_turn)).await;
+            let _ = timeout_at(deadline, pass).await;
         }
         self.in_memory()?;
         let mut positions: Vec<_> = self.missing().map(|(position, _)| position).collect();
@@ -90,45 +110,30 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Replaces the window if that is worth it. The pass goes on even if this receive stops waiting for it.
-    async fn read_ahead(&self, alone: OwnedMutexGuard<()>, missing: usize, per_turn: usize) -> Answer<()> {
-        let Self { owner, subscription, grants, .. } = *self;
-        let (depot, stream) = (owner.data().depot.clone(), owner.id());
-        let (last, room) = (depot.cache.window(stream, subscription), depot.cache.room_for_a_window());
-        if last.as_ref().is_some_and(|last| !last.is_spent_after(missing)) {
-            return Ok(());
+    /// Reads on, if the window has room or this receive lacks messages. The pass needs nobody to wait for it.
+    async fn start_pass(&mut self, alone: OwnedMutexGuard<()>) -> Answer<Option<JoinHandle<Option<()>>>> {
+        let Self { owner, subscription, per_turn, .. } = *self;
+        let (depot, stream, fence) = (owner.data().depot.clone(), owner.id(), self.grants[0].fence);
+        let (window, room) = (self.window().unwrap_or_default(), depot.cache.room_for_a_window());
+        let missing: Vec<_> = self.missing().map(|(position, _)| position).collect();
+        let planner = window.lock().planner_if_due(&missing, room);
+        if let Some(planner) = planner {
+            let forecast = move |stream: &Stream| {
+                let found = stream.subscription(subscription)?;
+                Ok((Vec::from_iter(found.leased_with(fence)), planner.enough_of(found.upcoming(per_turn)), planner))
+            };
+            let forecast: Answer<_> = owner.peek(forecast).await?;
+            let (leased, upcoming, planner) = forecast?;
+            let plan = planner.plan(&leased, &upcoming, !missing.is_empty());
+            window.lock().follow(plan, room);
         }
-        let length = last.map_or(0, |last| last.next_length(room)).max(SHORTEST_WINDOW);
-        let fence = grants[0].fence;
-        let positions = owner.peek(move |stream| forecast(stream, subscription, fence, per_turn, length, room)).await?;
-        let pass = async move {
+        let Some(mut pass) = window.lock().next_pass(&missing, room) else { return Ok(None) };
+        Ok(Some(owner.detach(async move {
             let _alone = alone;
-            depot.cache.drop_window(stream, subscription);
-            if let Ok(window) = Journal::new(stream, depot.clone()).window(positions, room).await {
+            if Journal::new(stream, depot.clone()).gather(&mut pass).await.is_ok() {
+                window.lock().add(pass);
                 depot.cache.keep_window(stream, subscription, window);
             }
-        };
-        owner.detach(pass).await;
-        Ok(())
+        })))
     }
-}
-
-fn forecast(
-    stream: &Stream,
-    id: SubscriptionId,
-    fence: Fence,
-    per_turn: usize,
-    length: usize,
-    room: usize,
-) -> Vec<Position> {
-    // An item only bounds its size, and loosely if it is small.
-    let mut left = Some(2 * room);
-    let fits = |item: &Item| {
-        left = left.and_then(|left| left.checked_sub(item.max_bytes()));
-        left.is_some()
-    };
-    let Ok(subscription) = stream.subscription(id) else { return Vec::new() };
-    let length = length.max(2 * subscription.leased_with(fence).count());
-    let wanted = subscription.leased_with(fence).chain(subscription.upcoming(per_turn));
-    wanted.take(length).take_while(fits).map(Item::position).collect()
 }

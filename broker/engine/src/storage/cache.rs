@@ -27,7 +27,7 @@ enum Address {
 enum Item {
     Entry(Arc<Entry>),
     Chunk(Arc<[Content]>),
-    Window(Arc<Window>),
+    Window(Arc<Mutex<Window>>),
 }
 
 impl Item {
@@ -35,7 +35,7 @@ impl Item {
         match self {
             Self::Entry(entry) => entry.weight(),
             Self::Chunk(contents) => size_of_val(&**contents) + contents.iter().map(Content::weight).sum::<usize>(),
-            Self::Window(window) => window.weight(),
+            Self::Window(window) => window.lock().weight(),
         }
     }
 }
@@ -72,7 +72,7 @@ impl Cache {
         }
     }
 
-    pub fn window(&self, stream: StreamId, subscription: SubscriptionId) -> Option<Arc<Window>> {
+    pub fn window(&self, stream: StreamId, subscription: SubscriptionId) -> Option<Arc<Mutex<Window>>> {
         match self.shelf.lock().items.get(&Address::Window(stream, subscription))? {
             Item::Window(window) => Some(window.clone()),
             _ => None,
@@ -84,17 +84,16 @@ impl Cache {
         self.limit / 8 * 7
     }
 
-    pub fn drop_window(&self, stream: StreamId, subscription: SubscriptionId) {
+    /// It counts as the newest item, with the weight that it has now.
+    pub fn keep_window(&self, stream: StreamId, subscription: SubscriptionId, window: Arc<Mutex<Window>>) {
         let (address, mut shelf) = (Address::Window(stream, subscription), self.shelf.lock());
         if shelf.items.remove(&address).is_some()
             && let Some(place) = shelf.by_age.iter().rposition(|(other, _)| *other == address)
         {
             shelf.bytes -= shelf.by_age.remove(place).map_or(0, |(_, bytes)| bytes);
         }
-    }
-
-    pub fn keep_window(&self, stream: StreamId, subscription: SubscriptionId, window: Window) {
-        self.keep(Address::Window(stream, subscription), Item::Window(Arc::new(window)));
+        drop(shelf);
+        self.keep(address, Item::Window(window));
     }
 
     /// Takes durable entries only.

@@ -7,7 +7,7 @@ use keylane_lanes::journal::{Body, Content, pick};
 use keylane_model::Position;
 use keylane_store::{RowKey, Table};
 
-use super::{Journal, Stored, window::Window};
+use super::{Journal, Pass, Stored};
 use crate::base::{Answer, Refusal};
 
 /// Few enough for a reply to stay in the processor's cache, on both sides.
@@ -20,20 +20,19 @@ impl Journal {
     pub async fn scattered(&self, positions: &[Position]) -> Answer<Vec<Stored>> {
         let mut records = Vec::with_capacity(positions.len());
         for group in groups(positions) {
-            records.extend(self.read_group(group).await?);
+            records.extend(self.read_group(group).await?.0);
         }
         Ok(records)
     }
 
-    /// The messages at these positions with their contents, as far as they fit into `room`.
-    pub async fn window(&self, mut positions: Vec<Position>, room: usize) -> Answer<Window> {
-        positions.sort_unstable();
-        positions.dedup();
-        let mut reads = stream::iter(groups(&positions)).map(|group| self.read_group(group)).buffered(READS_IN_FLIGHT);
-        let mut window = Window::default();
-        'filling: while let Some(records) = reads.next().await {
-            let mut last_chunk = None;
-            for mut stored in records? {
+    /// Gives a pass its messages with their contents, as far as they fit.
+    pub async fn gather(&self, pass: &mut Pass) -> Answer<()> {
+        let groups = stream::iter(groups(&pass.positions()));
+        let mut reads = groups.map(|group| self.read_group(group)).buffered(READS_IN_FLIGHT);
+        while let Some(read) = reads.next().await {
+            let ((records, entries), mut last_chunk) = (read?, None);
+            pass.entries_read += entries;
+            for mut stored in records {
                 if let Body::Chunked { chunk, index, .. } = stored.record.body {
                     let contents = match last_chunk.filter(|(last, _)| *last == chunk) {
                         Some((_, contents)) => contents,
@@ -43,17 +42,16 @@ impl Journal {
                     stored.record.body = content.cloned().map_or(stored.record.body, Body::Inline);
                     last_chunk = Some((chunk, contents));
                 }
-                if window.weight() + stored.record.bytes() > room {
-                    break 'filling;
+                if !pass.push(stored) {
+                    return Ok(());
                 }
-                window.push(stored);
             }
         }
-        window.close();
-        Ok(window)
+        Ok(())
     }
 
-    async fn read_group(&self, positions: Vec<Position>) -> Answer<Vec<Stored>> {
+    /// It also answers how many entries came from the store.
+    async fn read_group(&self, positions: Vec<Position>) -> Answer<(Vec<Stored>, usize)> {
         let (mut records, mut cold) = (Vec::with_capacity(positions.len()), BTreeMap::new());
         for wanted in by_entry(&positions) {
             match self.depot.cache.entry(self.stream, wanted[0].seq()) {
@@ -62,7 +60,7 @@ impl Journal {
             }
         }
         if cold.is_empty() {
-            return Ok(records);
+            return Ok((records, 0));
         }
         let keys = cold.keys().map(|seq| RowKey::of_entry(self.stream, *seq)).collect();
         for row in self.depot.store.get(Table::Journal, keys).await? {
@@ -74,7 +72,7 @@ impl Journal {
             records.extend(picked.into_iter().map(stored));
         }
         records.sort_by_key(|stored| stored.position);
-        Ok(records)
+        Ok((records, cold.len()))
     }
 }
 

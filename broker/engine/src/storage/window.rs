@@ -1,58 +1,299 @@
-//! The messages that were read ahead for one subscription, packed closely.
+//! The messages that were read ahead for one subscription, and the plan for reading more.
+//!
+//! A plan deals the journal's entries out to legs. Each leg is read as soon as it fits, and looks one stride further
+//! ahead than the leg before it. A message leaves when it is taken, so it stays for half a round of the legs on
+//! average, and one round serves nearly twice what fits. Delivery goes on meanwhile.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::collections::{BTreeMap, VecDeque};
 
-use keylane_lanes::journal::encode;
+use keylane_lanes::{Item, journal::encode};
 use keylane_model::Position;
 
 use super::Stored;
 use crate::base::{Answer, decode};
 
+const LEGS: usize = 24;
+/// What a round serves, in windows. The rest of 2 is room for reading a leg before it is wanted.
+const ROUND: f64 = 1.7;
+/// What the map and the allocator add to a message.
+const SLOT_BYTES: usize = 48;
+
 #[derive(Default)]
 pub(crate) struct Window {
-    /// Each message, with where it ends in `packed`. They are sorted.
-    index: Vec<(Position, usize)>,
-    packed: Vec<u8>,
-    /// How many entries were read to fill it.
-    entries: usize,
-    taken: AtomicUsize,
-    missed: AtomicUsize,
+    messages: BTreeMap<Position, Box<[u8]>>,
+    weight: usize,
+    /// Each is sorted.
+    legs: VecDeque<Vec<Item>>,
+    taken_bytes: usize,
+    /// What the last pass's messages weighed, for each byte that their items allowed.
+    density: Option<f64>,
+    round: Round,
+}
+
+/// What has happened under the present plan.
+#[derive(Default)]
+struct Round {
+    /// The next plan waits until this much has been taken in all.
+    lasts_until: usize,
+    entries_read: usize,
+    entries_read_before: usize,
+    /// Messages that receives had to read by themselves.
+    missed: usize,
+}
+
+/// What is kept of a window while the owner is asked what comes next.
+pub(crate) struct Planner {
+    /// They are sorted.
+    held: Vec<Position>,
+    /// In the bytes that items allow.
+    stride: usize,
+}
+
+pub(crate) struct Plan {
+    legs: VecDeque<Vec<Item>>,
+    unwanted: Vec<Position>,
+}
+
+/// The messages of some legs, on their way into the window.
+pub(crate) struct Pass {
+    items: Vec<Item>,
+    room: usize,
+    packed: Vec<(Position, Box<[u8]>)>,
+    pub entries_read: usize,
+}
+
+fn bound(items: &[Item]) -> usize {
+    items.iter().map(|item| item.max_bytes()).sum()
 }
 
 impl Window {
-    /// Takes messages in the order of their positions.
-    pub fn push(&mut self, Stored { position, at, record }: Stored) {
-        self.entries += usize::from(self.index.last().is_none_or(|(last, _)| last.seq() != position.seq()));
-        self.packed.extend_from_slice(&encode(&(at, record)));
-        self.index.push((position, self.packed.len()));
-    }
-
-    pub fn close(&mut self) {
-        self.index.shrink_to_fit();
-        self.packed.shrink_to_fit();
-    }
-
     pub fn weight(&self) -> usize {
-        size_of::<Self>() + size_of_val(&*self.index) + self.packed.len()
+        size_of::<Self>() + self.weight + self.legs.iter().map(|leg| size_of_val(&**leg)).sum::<usize>()
     }
 
-    pub fn take(&self, position: Position) -> Answer<Option<Stored>> {
-        let Ok(place) = self.index.binary_search_by_key(&position, |(position, _)| *position) else { return Ok(None) };
-        let start = place.checked_sub(1).map_or(0, |before| self.index[before].1);
-        let (at, record) = decode("a message", &self.packed[start..self.index[place].1])?;
-        self.taken.fetch_add(1, Relaxed);
+    pub fn take(&mut self, position: Position) -> Answer<Option<Stored>> {
+        let Some(packed) = self.remove(position) else { return Ok(None) };
+        self.taken_bytes += SLOT_BYTES + packed.len();
+        let (at, record) = decode("a message", &packed)?;
         Ok(Some(Stored { position, at, record }))
     }
 
-    /// Notes messages that it lacked, and says whether to replace it: when half of it has been used, or when reading
-    /// around it has cost as much as filling it did.
-    pub fn is_spent_after(&self, misses: usize) -> bool {
-        self.missed.fetch_add(misses, Relaxed) + misses >= self.entries
-            || 2 * self.taken.load(Relaxed) >= self.index.len()
+    fn remove(&mut self, position: Position) -> Option<Box<[u8]>> {
+        self.messages.remove(&position).inspect(|packed| self.weight -= SLOT_BYTES + packed.len())
     }
 
-    /// How many messages the next window should have: twice what this one gave, as far as they fit into `room`.
-    pub fn next_length(&self, room: usize) -> usize {
-        (2 * self.taken.load(Relaxed)).min(room / self.weight().div_ceil(self.index.len().max(1)))
+    /// It grows by as much as it is used.
+    fn size(&self, room: usize) -> usize {
+        room.min(self.taken_bytes)
+    }
+
+    fn leg_with(&self, position: Position) -> Option<usize> {
+        self.legs.iter().position(|leg| leg.binary_search_by_key(&position, |item| item.position()).is_ok())
+    }
+
+    /// A new plan is due when the last has been carried out, or when reading around it costs as much as a round.
+    pub fn planner_if_due(&self, missing: &[Position], room: usize) -> Option<Planner> {
+        let Round { lasts_until, entries_read, entries_read_before, missed } = self.round;
+        let is_done = self.legs.is_empty() && entries_read > 0 && self.taken_bytes >= lasts_until;
+        let unplanned = missing.iter().filter(|position| self.leg_with(**position).is_none()).count();
+        let has_failed = !missing.is_empty() && missed + unplanned > entries_read.max(entries_read_before);
+        (is_done || has_failed).then(|| Planner {
+            held: self.messages.keys().copied().collect(),
+            stride: (self.size(room) as f64 * ROUND / self.density.unwrap_or(1.0)) as usize / LEGS,
+        })
+    }
+
+    pub fn follow(&mut self, Plan { legs, unwanted }: Plan, room: usize) {
+        unwanted.into_iter().for_each(|position| drop(self.remove(position)));
+        let lasts_until = self.taken_bytes + self.size(room) / LEGS;
+        (self.legs, self.round) =
+            (legs, Round { lasts_until, entries_read_before: self.round.entries_read, ..Round::default() });
+    }
+
+    /// The next legs, as far as they fit. Those that a receive waits for need not wait for the window to grow.
+    pub fn next_pass(&mut self, missing: &[Position], room: usize) -> Option<Pass> {
+        let awaited: Vec<_> = missing.iter().map(|position| self.leg_with(*position)).collect();
+        let (last_awaited, mut weight) = (awaited.iter().copied().max().flatten(), self.weight());
+        let fitting = self.legs.iter().enumerate().take_while(|(number, leg)| {
+            weight += (bound(leg) as f64 * self.density.unwrap_or(1.0)) as usize;
+            weight <= if Some(*number) <= last_awaited { room } else { self.size(room) }
+        });
+        let count = fitting.count();
+        self.round.missed += awaited.iter().filter(|leg| leg.is_none_or(|number| number >= count)).count();
+        let mut items: Vec<_> = self.legs.drain(..count).flatten().collect();
+        items.sort_unstable();
+        items.dedup_by_key(|item| item.position());
+        let room = room.saturating_sub(self.weight());
+        (!items.is_empty()).then_some(Pass { items, room, packed: Vec::new(), entries_read: 0 })
+    }
+
+    pub fn add(&mut self, Pass { items, packed, entries_read, .. }: Pass) {
+        let (before, allowed) = (self.weight, bound(&items[..packed.len().min(items.len())]));
+        for (position, message) in packed {
+            self.remove(position);
+            self.weight += SLOT_BYTES + message.len();
+            self.messages.insert(position, message);
+        }
+        if self.weight > before {
+            self.density = Some((self.weight - before) as f64 / allowed as f64);
+        }
+        self.round.entries_read += entries_read;
+    }
+}
+
+impl Planner {
+    /// As many of the messages whose turn comes next as a plan can use: a round that is held, and one to read.
+    pub fn enough_of(&self, upcoming: impl Iterator<Item = Item>) -> Vec<Item> {
+        let mut turn = 0;
+        let is_near = |item: &Item| {
+            turn += item.max_bytes();
+            turn <= 2 * LEGS * self.stride
+        };
+        upcoming.take_while(is_near).collect()
+    }
+
+    /// Most leased messages have been taken already, so they are read only if a receive `is_waiting`.
+    pub fn plan(self, leased: &[Item], upcoming: &[Item], is_waiting: bool) -> Plan {
+        let mut is_wanted = vec![false; self.held.len()];
+        let mut lacks = |item: &Item| self.held.binary_search(&item.position()).map(|at| is_wanted[at] = true).is_err();
+        let first: Vec<_> = leased.iter().copied().filter(|item| lacks(item) && is_waiting).collect();
+        let (mut shares, mut turn) = (vec![Vec::new(); LEGS], 0);
+        for item in upcoming {
+            turn += item.max_bytes();
+            if lacks(item) {
+                shares[item.position().seq() as usize % LEGS].push((turn, *item));
+            }
+        }
+        // The share that runs dry first is read first, up to a stride beyond the one that lasts longest.
+        let runs_dry = |share: &Vec<(usize, Item)>| share.first().map(|(turn, _)| *turn);
+        shares.sort_by_key(|share| runs_dry(share).unwrap_or(usize::MAX));
+        let held_until = shares.iter().filter_map(runs_dry).max().unwrap_or(0).min(LEGS * self.stride);
+        let legs = shares.into_iter().zip(1..).map(|(share, strides)| {
+            let reach = held_until + strides * self.stride;
+            share.into_iter().take_while(|(turn, _)| *turn <= reach).map(|(_, item)| item).collect()
+        });
+        let mut legs: VecDeque<Vec<_>> = std::iter::once(first).chain(legs).filter(|leg| !leg.is_empty()).collect();
+        legs.iter_mut().for_each(|leg| leg.sort_unstable());
+        let unwanted = self.held.into_iter().zip(is_wanted).filter(|(_, is_wanted)| !is_wanted);
+        Plan { legs, unwanted: unwanted.map(|(position, _)| position).collect() }
+    }
+}
+
+impl Pass {
+    /// They are sorted.
+    pub fn positions(&self) -> Vec<Position> {
+        self.items.iter().map(|item| item.position()).collect()
+    }
+
+    /// Says whether it had room.
+    pub fn push(&mut self, Stored { position, at, record }: Stored) -> bool {
+        let message = Box::<[u8]>::from(&*encode(&(at, record)));
+        let Some(left) = self.room.checked_sub(SLOT_BYTES + message.len()) else { return false };
+        self.room = left;
+        self.packed.push((position, message));
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keylane_lanes::journal::{Body, Content, Kind, Record};
+    use keylane_model::Time;
+    use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+    use super::*;
+
+    const ENTRIES: usize = 120;
+    const PER_ENTRY: usize = 500;
+    const PAYLOAD_BYTES: usize = 300;
+    const RECEIVE: usize = 20;
+    const FITTING: usize = 3000;
+
+    fn stored(position: Position) -> Stored {
+        let payload = vec![b'1'; PAYLOAD_BYTES].into();
+        let content = Content { payload, headers: Default::default(), history: None, annex: None };
+        let (key, kind) = ("k".parse().unwrap(), Kind::Published { offset: 0 });
+        let record = Record { key, kind, body: Body::Inline(content), idempotency: None, notes: None };
+        Stored { position, at: Time::from_millis(0), record }
+    }
+
+    fn in_order() -> Vec<Item> {
+        let position = |number| Position::new((number / PER_ENTRY) as u64, number % PER_ENTRY);
+        (0..ENTRIES * PER_ENTRY).map(|number| Item::new(position(number), PAYLOAD_BYTES)).collect()
+    }
+
+    fn shuffled(seed: u64) -> Vec<Item> {
+        let mut items = in_order();
+        items.sort_by_cached_key(|item| xxh3_64_with_seed(&item.position().bits().to_be_bytes(), seed));
+        items
+    }
+
+    /// Delivers the first `count` of `order`. Answers how many entries were read, ahead and around the window.
+    fn deliver(window: &mut Window, fitting: usize, order: &[Item], count: usize) -> (usize, usize) {
+        let Stored { at, record, .. } = stored(Position::new(0, 0));
+        let (room, mut ahead, mut around) = (fitting * (SLOT_BYTES + encode(&(at, record)).len()), 0, 0);
+        let lacks = |window: &mut Window, position: &Position| {
+            window.take(*position).unwrap().inspect(|found| assert_eq!(*found, stored(*position))).is_none()
+        };
+        for start in (0..count).step_by(RECEIVE) {
+            let (leased, upcoming) = order[start..].split_at(RECEIVE);
+            let mut read_on = |window: &mut Window, missing: &[Position]| {
+                if let Some(planner) = window.planner_if_due(missing, room) {
+                    let upcoming = planner.enough_of(upcoming.iter().copied());
+                    window.follow(planner.plan(leased, &upcoming, !missing.is_empty()), room);
+                }
+                if let Some(mut pass) = window.next_pass(missing, room) {
+                    pass.entries_read = pass.positions().chunk_by(|one, next| one.seq() == next.seq()).count();
+                    pass.positions().into_iter().for_each(|position| _ = pass.push(stored(position)));
+                    ahead += pass.entries_read;
+                    window.add(pass);
+                }
+                assert!(window.weight <= room);
+            };
+            let missing: Vec<_> = leased.iter().map(|item| item.position()).filter(|it| lacks(window, it)).collect();
+            if !missing.is_empty() {
+                read_on(window, &missing);
+            }
+            around += missing.iter().filter(|it| lacks(window, it)).count();
+            read_on(window, &[]);
+        }
+        (ahead, around)
+    }
+
+    #[test]
+    fn one_reading_of_the_journal_serves_half_as_much_again_as_fits() {
+        let (window, order) = (&mut Window::default(), shuffled(1));
+        let (ahead, around) = deliver(window, FITTING, &order, 10_000);
+        assert!(ahead + around <= 12 * ENTRIES, "{ahead} and {around} entries were read while it grew");
+        let (ahead, around) = deliver(window, FITTING, &order[10_000..], 45_000);
+        assert!(ahead <= 45_000 * ENTRIES / (FITTING * 3 / 2) && around == 0, "{ahead} and {around} were read");
+    }
+
+    #[test]
+    fn a_backlog_that_is_wanted_in_order_is_read_about_once() {
+        let (ahead, around) = deliver(&mut Window::default(), FITTING, &in_order(), ENTRIES * PER_ENTRY);
+        assert!(ahead + around <= ENTRIES * 3 / 2, "{ahead} and {around} entries were read");
+    }
+
+    #[test]
+    fn one_receive_reads_little_more_than_its_own() {
+        let (ahead, around) = deliver(&mut Window::default(), FITTING, &shuffled(1), RECEIVE);
+        assert!(ahead <= 3 * RECEIVE && around == 0, "{ahead} and {around} entries were read");
+    }
+
+    #[test]
+    fn a_forecast_that_fails_costs_no_more_reads_than_a_round_does() {
+        let window = &mut Window::default();
+        deliver(window, FITTING, &shuffled(1), 10_000);
+        let (_, around) = deliver(window, FITTING, &shuffled(2), 10_000);
+        assert!(around <= ENTRIES, "{around} entries were read around it");
+    }
+
+    #[test]
+    fn a_window_too_small_for_a_receive_keeps_to_its_room() {
+        for fitting in [0, 1, RECEIVE / 2] {
+            let (_, around) = deliver(&mut Window::default(), fitting, &shuffled(1), 1000);
+            assert!(around >= 1000 / RECEIVE * (RECEIVE - 2 * fitting));
+        }
     }
 }
