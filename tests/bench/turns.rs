@@ -40,6 +40,16 @@ impl<'a> Entrant<'a> {
         Self::keylane(rig, move |turn| load::cycle(&queue, &turn.share_of(&traffic), crew))
     }
 
+    /// Keylane, draining this traffic. Publishing it first is not timed.
+    pub fn draining(rig: &Rig, queue: Queue, traffic: Traffic, crew: Crew) -> Self {
+        Self::keylane(rig, move |turn| {
+            let backlog = turn.share_of(&traffic);
+            queue.fill(&backlog);
+            turn.begin();
+            queue.drain(&backlog, crew)
+        })
+    }
+
     pub fn variant(self, variant: &'static str) -> Self {
         Self { variant, ..self }
     }

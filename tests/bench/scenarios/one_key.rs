@@ -54,12 +54,6 @@ pub fn in_batches(scale: Scale) -> Vec<Figure> {
 }
 
 fn draining(rig: &Rig, name: &str, traffic: Traffic, max_per_key: u64) -> Entrant<'static> {
-    let (queue, crew) =
-        (rig.queue(name, json!({})), Crew { max_messages: max_per_key, max_per_key, ..Crew::unbatched(1) });
-    Entrant::keylane(rig, move |turn| {
-        let backlog = turn.share_of(&traffic);
-        queue.fill(&backlog);
-        turn.begin();
-        queue.drain(&backlog, crew)
-    })
+    let crew = Crew { max_messages: max_per_key, max_per_key, ..Crew::unbatched(1) };
+    Entrant::draining(rig, rig.queue(name, json!({})), traffic, crew)
 }

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use mongodb::bson::rawdoc;
 use serde_json::json;
 
 use super::throughput::ROUND_MESSAGES;
 use crate::{
     load::{self, Crew, Flow, Traffic},
     measure::MIB,
+    peers::BareMongoDb,
     report::{Figure, Target},
     rig::{self, Rig, Scale},
     turns::{self, Entrant, Results},
@@ -15,6 +17,7 @@ use crate::{
 
 /// The fewest rounds that a run has.
 const ROUNDS_A_LAP: u64 = 3;
+const FEW_KEYS: u64 = 100;
 const FEW_KEYS_MESSAGES: u64 = 60_000;
 const FEW_KEYS_BASELINE_RATIO: Target = Target::AtLeast(1.5);
 const MANY_KEYS_RATIO: Target = Target::AtLeast(0.7);
@@ -34,22 +37,36 @@ pub fn over_many_keys(scale: Scale) -> Traffic {
     Traffic { count: scale.of(traffic.lap().div_ceil(ROUNDS_A_LAP)), ..traffic }
 }
 
-/// A baseline takes a turn at 100 keys. Each entrant at 100 keys has a broker and a MongoDB of its own.
+/// A baseline takes a turn at 100 keys, with a broker and a MongoDB of its own.
+///
+/// A commit leases one message of each key at most, and two turns show what that leaves to gain. In one, a single
+/// consumer drains a backlog, so that no publish is in its way. In the other, MongoDB alone takes an insert of 100
+/// payloads after another.
 pub fn keys(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
     let (rig, few_rig, baseline) = (Rig::start(&[]), Rig::start(&[]), baseline.map(Rig::of_program));
     let entrant = |rig: &Rig, name, traffic| {
         Entrant::cycling(rig, rig.queue(name, json!({})), traffic, Crew::BATCHED).variant(name)
     };
     let (few, many) =
-        (Traffic { keys: 100, ..Traffic::new("key", scale.of(FEW_KEYS_MESSAGES)) }, over_many_keys(scale));
+        (Traffic { keys: FEW_KEYS, ..Traffic::new("key", scale.of(FEW_KEYS_MESSAGES)) }, over_many_keys(scale));
+    let (mongodb, alone) = (BareMongoDb::connect(&few_rig), Crew { consumers: 1, ..Crew::BATCHED });
     let mut entrants = vec![
         entrant(&few_rig, "keys_100", few.clone()),
         entrant(&rig, "keys_10000", Traffic::new("key", many.count)),
         entrant(&rig, "keys_1000000", many),
+        Entrant::draining(&few_rig, few_rig.queue("drained", json!({})), few.clone(), alone)
+            .variant("keys_100_drained"),
+        Entrant::new(BareMongoDb::SYSTEM, few_rig.database_meter(), |turn| {
+            let traffic = turn.share_of(&few);
+            let lap = |first| (first..first + FEW_KEYS).map(|number| traffic.payload(number)).collect::<String>();
+            let laps = (0..traffic.count).step_by(FEW_KEYS as usize).map(|first| rawdoc! {"v": lap(first)}).collect();
+            turn.begin();
+            mongodb.insert_in_sequence(laps, traffic.count)
+        }),
     ];
     entrants.extend(baseline.iter().map(|rig| entrant(rig, "keys_100_baseline", few.clone())));
     let results = turns::compare_all(scale, entrants);
-    let [few, usual, many, baseline @ ..] = &results[..] else { unreachable!("three took turns") };
+    let [few, usual, many, _, _, baseline @ ..] = &results[..] else { unreachable!("five took turns") };
     let mut ratios = vec![Figure::new("keys_1000000_ratio", many.rate() / usual.rate()).against(MANY_KEYS_RATIO)];
     ratios.extend(baseline.iter().map(|baseline| baseline.ratio_of(few).against(FEW_KEYS_BASELINE_RATIO)));
     results.iter().flat_map(Results::rate_figures).chain(ratios).collect()
