@@ -5,13 +5,16 @@
 //! them. Each of those, and a baseline, has a broker and a MongoDB of its own.
 //!
 //! NATS takes a turn without fsync and one with it. The latter is slow, so its rounds are shorter.
+//!
+//! Two more turns show what one commit at a time costs, and what the machine allows. In one, two streams share the load.
+//! In the other, four streams each have all of it.
 
-use std::path::Path;
+use std::{path::Path, thread};
 
 use serde_json::json;
 
 use crate::{
-    load::{Crew, Traffic},
+    load::{self, Crew, Outcome, Traffic},
     peers::{Nats, Peer, Pgmq, RabbitMq},
     report::{Figure, Target},
     rig::{Rig, Scale},
@@ -38,6 +41,9 @@ pub fn run(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
         let traffic = Traffic { idempotency_keys, ..traffic.clone() };
         Entrant::cycling(rig, rig.queue(name, json!({})), traffic, Crew::BATCHED)
     };
+    let shared_rig = Rig::start(&[]);
+    let halved = Traffic { keys: traffic.keys / 2, publishers: traffic.publishers / 2, ..traffic.clone() };
+    let half_a_crew = Crew { consumers: Crew::BATCHED.consumers / 2, ..Crew::BATCHED };
     let mut entrants = vec![
         keylane(&rig, "plain", false),
         rabbitmq.cycling(traffic.clone(), Crew::BATCHED),
@@ -45,11 +51,13 @@ pub fn run(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
         nats.cycling(traffic.clone(), Crew::BATCHED),
         nats_fsync.cycling(shorter, Crew::BATCHED),
         pgmq.cycling(traffic.clone(), Crew::BATCHED),
+        on_streams(&shared_rig, "two_streams", 2, halved, half_a_crew),
+        on_streams(&shared_rig, "four_streams", 4, traffic.clone(), Crew::BATCHED),
     ];
     entrants.extend(baseline.iter().map(|rig| keylane(rig, "plain", false).variant("baseline")));
     let results = turns::compare_all(scale, entrants);
-    let [plain, rabbitmq, idempotent, nats, nats_fsync, pgmq, baseline @ ..] = &results[..] else {
-        unreachable!("six took turns")
+    let [plain, rabbitmq, idempotent, nats, nats_fsync, pgmq, _, _, baseline @ ..] = &results[..] else {
+        unreachable!("eight took turns")
     };
 
     let mut figures: Vec<_> = results.iter().flat_map(Results::rate_figures).collect();
@@ -68,4 +76,22 @@ pub fn run(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
         figures.push(Figure::new("baseline_processor_ratio", time_ratio).against(BASELINE_PROCESSOR_RATIO));
     }
     figures
+}
+
+/// They share a round's messages, and each has such publishers and consumers.
+fn on_streams(rig: &Rig, variant: &'static str, count: u64, traffic: Traffic, crew: Crew) -> Entrant<'static> {
+    let name = |number| format!("{}-{number}", variant.replace('_', "-"));
+    let queues: Vec<_> = (0..count).map(|number| rig.queue(&name(number), json!({}))).collect();
+    let traffic = Traffic { count: traffic.count.div_ceil(count), ..traffic };
+    Entrant::keylane(rig, move |turn| {
+        let traffic = &turn.share_of(&traffic);
+        let outcomes: Vec<_> = thread::scope(|scope| {
+            let loads: Vec<_> =
+                queues.iter().map(|queue| scope.spawn(move || load::cycle(queue, traffic, crew))).collect();
+            loads.into_iter().map(|load| load.join().expect("every delivery was right")).collect()
+        });
+        let longest = outcomes.iter().map(|outcome| outcome.took).max().expect("a stream");
+        Outcome::new(count * traffic.count, longest)
+    })
+    .variant(variant)
 }
