@@ -251,6 +251,25 @@ def test_a_handler_may_close_its_client_and_wait_for_its_consumer(keylane, optio
     assert [api.outcomes(message_id) for message_id in ids] == [["acked"], ["acked"]]
 
 
+@pytest.mark.parametrize("slow", ["0", "10", "19"])
+def test_handlers_that_return_at_once_are_acked_while_one_of_their_receive_blocks(keylane, api, slow):
+    api.subscribe()
+    api.publish(*map(str, range(20)))
+    api.publish(*(key for key in map(str, range(20)) if key != slow))
+    may_end = threading.Event()
+
+    def handle(message):
+        if message.key == slow:
+            may_end.wait()
+
+    with keylane.consume("billing", handle, concurrency=20):
+        try:
+            api.await_stats(backlog=1, in_flight=1)
+        finally:
+            may_end.set()
+    api.await_stats(backlog=0)
+
+
 def test_an_asyncio_client_serves_several_loops_and_stops_from_any_thread(options, api):
     async def work(number):
         async with client:

@@ -5,13 +5,11 @@ nothing is leased that cannot start at once.
 """
 
 import asyncio
-import functools
 import itertools
 import logging
 import socket
-import threading
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import itemgetter
@@ -21,7 +19,7 @@ from ._consumer_calls import RECEIVE_MESSAGES, ConsumerCalls, StepsCannotRide
 from ._effects import Recording
 from ._outcomes import blame, to_nack
 from ._reports import report
-from ._runners import Runner
+from ._runners import Lease, Runner
 from ._settlements import Failure, Rider, Settlement, take_riders
 from ._spelling import seconds, time_limit
 from ._transport import Transport
@@ -56,17 +54,6 @@ class Terms:
             raise ValueError("timeout must be longer than 0s")
 
 
-@dataclass(slots=True)
-class _Lease:
-    batch: list[Delivery]
-    recording: Recording
-    lost: threading.Event | asyncio.Event
-    """The event that the handler watches."""
-    cancel: Callable[[], object]
-    confirmed_at_beat: int
-    deadline: asyncio.TimerHandle | None
-
-
 class AsyncConsumer:
     """A running consumer. Leaving its `async with` block stops it, and waits."""
 
@@ -75,11 +62,10 @@ class AsyncConsumer:
         self._calls = ConsumerCalls(transport, subscription, name, terms.lease, terms.max_per_key)
         self._loop = asyncio.get_running_loop()
         self._timeout = None if terms.timeout is None else time_limit(terms.timeout)
-        self._runner = runner
+        self._runner, runner.on_end = runner, self._on_handled
         self._drafter = transport.config.drafter
         self._free = terms.concurrency
-        # By the last receipt, which acks, extends or releases the whole lease.
-        self._leases: dict[str, _Lease] = {}
+        self._leases: dict[str, Lease] = {}
         self._acks: list[str] = []
         self._riders: deque[Rider] = deque()
         # The leases whose steps are on their way. They are still extended, since a broker may put steps off.
@@ -131,8 +117,8 @@ class AsyncConsumer:
     def _give_up(self) -> None:
         if count := len(self._leases):
             report(logging.WARNING, "%s: the stop gave up on %d of its handlers", self._calls.subscription, count)
-        for receipt in list(self._leases):
-            self._abandon(receipt, Release())
+        for lease in list(self._leases.values()):
+            self._abandon(lease, Release())
         self._loop.call_later(_LAST_CALLS, self._drained.set)
 
     async def _run(self) -> None:
@@ -225,34 +211,33 @@ class AsyncConsumer:
         self._free += slots - len(batches)
         if not self._calls.stopping.done():
             for batch in batches:
-                self._start(batch)
+                self._start(Lease(batch, Recording(self._drafter), self._beat))
         elif batches:
             self._spawn(self._release([batch[-1]["receipt"] for batch in batches]))
 
-    def _start(self, batch: list[Delivery]) -> None:
-        receipt = batch[-1]["receipt"]
-        recording = Recording(batch[0]["key"], [delivery.get("state") for delivery in batch], self._drafter)
-        lost, cancel = self._runner.start(batch, recording, functools.partial(self._on_handled, receipt))
-        deadline = self._loop.call_later(self._timeout, self._time_out, receipt) if self._timeout else None
-        self._leases[receipt] = _Lease(batch, recording, lost, cancel, self._beat, deadline)
+    def _start(self, lease: Lease) -> None:
+        self._runner.start(lease)
+        self._leases[lease.receipt] = lease
+        if self._timeout:
+            lease.deadline = self._loop.call_later(self._timeout, self._time_out, lease)
 
-    def _time_out(self, receipt: str) -> None:
-        self._abandon(receipt, TimeoutError(f"the handler did not end within {self._timeout:g}s"))
+    def _time_out(self, lease: Lease) -> None:
+        self._abandon(lease, TimeoutError(f"the handler did not end within {self._timeout:g}s"))
 
-    def _abandon(self, receipt: str, cause: Exception) -> None:
+    def _abandon(self, lease: Lease, cause: Exception) -> None:
         """Settles a lease without waiting for its handler, whose own end then counts for nothing."""
-        lease = self._leases[receipt]
-        self._on_handled(receipt, cause)
+        self._on_handled(lease, cause)
         lease.lost.set()
-        lease.cancel()
+        self._runner.cancel(lease)
 
-    def _on_handled(self, receipt: str, raised: BaseException | None) -> None:
-        if self._drained.is_set() or not (lease := self._leases.pop(receipt, None)):
+    def _on_handled(self, lease: Lease, raised: BaseException | None) -> None:
+        receipt = lease.receipt
+        if self._drained.is_set() or not self._leases.pop(receipt, None):
             return
         if lease.deadline:
             lease.deadline.cancel()
         effects = lease.recording.close()
-        if raised is None and not any(effects):
+        if raised is None and not lease.recording.is_used:
             self._acks.append(receipt)
         else:
             settlement = Settlement(lease.batch, effects, None if raised is None else self._failure(lease, raised))
@@ -264,7 +249,7 @@ class AsyncConsumer:
                 self._spawn(self._settle(settlement))
         self._advance()
 
-    def _failure(self, lease: _Lease, raised: BaseException) -> Failure:
+    def _failure(self, lease: Lease, raised: BaseException) -> Failure:
         index, raised = blame(raised, len(lease.batch))
         failed = lease.batch[index]
         if isinstance(raised, self._runner.exits):

@@ -1,7 +1,7 @@
 """What a handler records on its messages, and the step that each message's record becomes."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -31,13 +31,13 @@ class _Cancel(NamedTuple):
 class Recording:
     """The effects of one run of a handler, which any thread may add to until it is closed."""
 
-    __slots__ = ("_lock", "_refusal", "drafter", "effects")
+    _refusal: str | None = None
+    is_used = False
 
-    def __init__(self, key: str, states: Sequence[Any], drafter: Drafter) -> None:
+    def __init__(self, drafter: Drafter) -> None:
         self.drafter = drafter
-        self.effects = [Effects(self, index, key, state) for index, state in enumerate(states)]
+        self.effects: list[Effects] = []
         self._lock = threading.Lock()
-        self._refusal: str | None = None
 
     def close(self, refusal: str = _ENDED) -> list["Effects"]:
         """Gives up its list, since a cycle would leave every message's state to the garbage collector."""
@@ -50,20 +50,23 @@ class Recording:
         with self._lock:
             if self._refusal:
                 raise RuntimeError(self._refusal)
+            self.is_used = True
             yield
 
 
 class Effects:
-    """Those of one message. It is false while it has none."""
+    """Those of one message. It joins its recording as the last, and is false while it has none."""
 
-    __slots__ = ("_calls", "_index", "_key", "_state", "_unread", "_written", "recording")
+    _written: bytes | None = None
+    # A newer state than `_state`. Each message decodes its own, so that changing one in place changes no other.
+    _unread: bytes | None = None
 
-    def __init__(self, recording: Recording, index: int, key: str, state: Any) -> None:
-        self.recording, self._index, self._key, self._state = recording, index, key, state
+    def __init__(self, recording: Recording, key: str, state: Any) -> None:
+        self.recording = recording
+        self._key = key
+        self._state = state
         self._calls: list[_Publish | _Cancel] = []
-        self._written: bytes | None = None
-        # A newer state than `_state`. Each message decodes its own, so that changing one in place changes no other.
-        self._unread: bytes | None = None
+        recording.effects.append(self)
 
     def __bool__(self) -> bool:
         return bool(self._calls or self._written)
@@ -96,7 +99,7 @@ class Effects:
         text = encode_exactly(value)
         with self.recording.adding():
             self._written = self._unread = text
-            for later in self.recording.effects[self._index + 1 :]:
+            for later in self.recording.effects[self.recording.effects.index(self) + 1 :]:
                 if later._written:
                     break
                 later._unread = text
@@ -140,7 +143,8 @@ class Effects:
 
 def detached(state: Any = None) -> Effects:
     """For a message that no consumer will settle."""
-    [effects] = Recording("", [state], Drafter()).close(_DETACHED)
+    effects = Effects(Recording(Drafter()), "", state)
+    effects.recording.close(_DETACHED)
     return effects
 
 

@@ -11,6 +11,7 @@ from ._payloads import unwrap
 from .types import Delivery, PublishOptions
 
 _Event = TypeVar("_Event", threading.Event, asyncio.Event)
+_parse_time = datetime.fromisoformat
 
 
 class _Flag:
@@ -93,20 +94,20 @@ class _Message(Generic[_Event]):
     @classmethod
     def _of(cls, deliveries: list[Delivery], recording: Recording, lease_lost: _Event) -> list[Self]:
         messages: list[Self] = []
-        for index, delivery in enumerate(deliveries):
-            message = cls(
-                delivery["id"],
-                delivery["offset"],
-                delivery["key"],
-                unwrap(delivery),
-                delivery["headers"],
-                datetime.fromisoformat(delivery["published_at"]),
-                delivery["attempt"],
-                delivery["fence"],
-                lease_lost,
-                content_type=delivery.get("content_type"),
-                _effects=recording.effects[index],
-            )
+        for delivery in deliveries:
+            # Every message pays for this, and `__init__` with its keywords takes twice as long.
+            message = object.__new__(cls)
+            message.id = delivery["id"]
+            message.offset = delivery["offset"]
+            message.key = delivery["key"]
+            message.payload = unwrap(delivery) if "encoding" in delivery else delivery["payload"]
+            message.headers = delivery["headers"]
+            message.published_at = _parse_time(delivery["published_at"])
+            message.attempt = delivery["attempt"]
+            message.fence = delivery["fence"]
+            message.lease_lost = lease_lost
+            message.content_type = delivery.get("content_type")
+            message._effects = Effects(recording, message.key, delivery.get("state"))
             messages.append(message)
         return messages
 

@@ -62,12 +62,9 @@ class Effects:
 
 
 class _Rehearsal(Recording):
-    __slots__ = ("kept", "state", "stream")
-
-    def __init__(self, key: str, count: int, options: MessageOptions) -> None:
-        state = options.get("state")
-        super().__init__(key, [_through_json(state) for _ in range(count)], Drafter(options.get("codec")))
-        self.state, self.stream = _through_json(state), options.get("stream")
+    def __init__(self, options: MessageOptions) -> None:
+        super().__init__(Drafter(options.get("codec")))
+        self.state, self.stream = _through_json(options.get("state")), options.get("stream")
         self.kept = self.effects
 
 
@@ -157,10 +154,11 @@ def _make_up(payloads: list[Any], options: MessageOptions) -> tuple[list[Deliver
             # Only the first message of a batch spends attempts.
             "attempt": 1 if offset else options.get("attempt", 1),
             "fence": 1,
+            "state": _through_json(options.get("state")),
         }
         for offset, payload in enumerate(payloads)
     ]
-    return cast(list[Delivery], deliveries), _Rehearsal(key, len(payloads), options)
+    return cast(list[Delivery], deliveries), _Rehearsal(options)
 
 
 def _shown(holder: Any, codec: Codec | None) -> Any:
