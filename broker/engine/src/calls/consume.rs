@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::{
     Call,
-    read_ahead::leased,
+    read_ahead::{expect_again, leased},
     steps::{Vetted, take},
 };
 use crate::{
@@ -230,6 +230,7 @@ impl Call for Settle {
             Self::Ack(ack) => (&ack.receipts, Verdict::Ack),
             Self::Nack(nack) if let Some(wait) = nack.wait() => {
                 let (receipts, error) = (owner.signer().verify(id, &nack.receipts), nack.error.clone());
+                expect_again(owner, id, &receipts);
                 let release = move |core: &mut Core| core.stream.release_and_wait(id, &receipts, wait, error);
                 return Ok(results(&nack.receipts, owner.run(release).await?));
             }
@@ -241,6 +242,9 @@ impl Call for Settle {
             Self::Extend(extend) => return self::extend(owner, id, extend).await,
         };
         let receipts = owner.signer().verify(id, texts);
+        if matches!(verdict, Verdict::Nack { action, .. } if action != wire::NackAction::DeadLetter) {
+            expect_again(owner, id, &receipts);
+        }
         let errand =
             matches!(self, Self::Ack(_)).then(|| Errand { subscription: id, acks: receipts.clone(), waits: false });
         let settle = move |core: &mut Core| core.stream.settle(id, &receipts, verdict);

@@ -51,6 +51,8 @@ struct Shelf {
     items: HashMap<Address, Item>,
     by_age: VecDeque<(Address, usize)>,
     bytes: usize,
+    /// The weights of the windows among them.
+    windows: HashMap<Address, usize>,
 }
 
 impl Cache {
@@ -79,9 +81,12 @@ impl Cache {
         }
     }
 
-    /// The rest is for what is published meanwhile, which would otherwise push the window out at once.
-    pub fn room_for_a_window(&self) -> usize {
-        self.limit / 8 * 7
+    /// An equal share, or all that the other windows leave. An eighth of the cache is for what is published meanwhile,
+    /// which would otherwise push them out at once.
+    pub fn room_for_a_window(&self, stream: StreamId, subscription: SubscriptionId) -> usize {
+        let (own, shelf, all) = (Address::Window(stream, subscription), self.shelf.lock(), self.limit / 8 * 7);
+        let others = || shelf.windows.iter().filter(|(address, _)| **address != own).map(|(_, weight)| weight);
+        all.saturating_sub(others().sum()).max(all / (others().count() + 1))
     }
 
     /// It counts as the newest item, with the weight that it has now.
@@ -118,7 +123,11 @@ impl Cache {
             && let Some((oldest, weight)) = shelf.by_age.pop_front()
         {
             shelf.bytes -= weight;
+            shelf.windows.remove(&oldest);
             evicted.push(shelf.items.remove(&oldest));
+        }
+        if matches!(address, Address::Window(..)) {
+            shelf.windows.insert(address, bytes);
         }
         shelf.by_age.push_back((address, bytes));
     }
@@ -127,6 +136,17 @@ impl Cache {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_window_has_an_equal_share_or_all_that_the_others_leave() {
+        let weight = Window::default().weight();
+        for (limit, shared) in [(2 * weight, 2 * weight / 8 * 7 / 2), (80 * weight, 69 * weight)] {
+            let cache = Cache::new(limit);
+            cache.keep_window(StreamId(1), SubscriptionId(1), Default::default());
+            let rooms = [1, 2].map(|id| cache.room_for_a_window(StreamId(1), SubscriptionId(id)));
+            assert_eq!(rooms, [limit / 8 * 7, shared]);
+        }
+    }
 
     #[test]
     fn the_oldest_items_make_room() {

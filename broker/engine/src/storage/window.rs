@@ -6,21 +6,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use keylane_lanes::{Item, journal::encode};
+use keylane_lanes::{Grant, Item, Receipt, journal::encode};
 use keylane_model::Position;
 
-use super::Stored;
+use super::{
+    Stored,
+    returns::{Packed, Returns, weight_of},
+};
 use crate::base::{Answer, decode};
 
 const LEGS: usize = 24;
 /// What a round serves, in windows. The rest of 2 is room for reading a leg before it is wanted.
 const ROUND: f64 = 1.7;
-/// What the map and the allocator add to a message.
-const SLOT_BYTES: usize = 48;
 
 #[derive(Default)]
 pub(crate) struct Window {
-    messages: BTreeMap<Position, Box<[u8]>>,
+    messages: BTreeMap<Position, Packed>,
     weight: usize,
     /// Each is sorted.
     legs: VecDeque<Vec<Item>>,
@@ -28,6 +29,7 @@ pub(crate) struct Window {
     /// What the last pass's messages weighed, for each byte that their items allowed.
     density: Option<f64>,
     round: Round,
+    returns: Returns,
 }
 
 /// What has happened under the present plan.
@@ -58,7 +60,7 @@ pub(crate) struct Plan {
 pub(crate) struct Pass {
     items: Vec<Item>,
     room: usize,
-    packed: Vec<(Position, Box<[u8]>)>,
+    packed: Vec<(Position, Packed)>,
     pub entries_read: usize,
 }
 
@@ -68,23 +70,33 @@ fn bound(items: &[Item]) -> usize {
 
 impl Window {
     pub fn weight(&self) -> usize {
+        self.weight_ahead() + self.returns.weight()
+    }
+
+    fn weight_ahead(&self) -> usize {
         size_of::<Self>() + self.weight + self.legs.iter().map(|leg| size_of_val(&**leg)).sum::<usize>()
     }
 
-    pub fn take(&mut self, position: Position) -> Answer<Option<Stored>> {
-        let Some(packed) = self.remove(position) else { return Ok(None) };
-        self.taken_bytes += SLOT_BYTES + packed.len();
+    pub fn take(&mut self, grant: &Grant) -> Answer<Option<Stored>> {
+        let position = grant.position;
+        let Some(packed) = self.returns.take(position).or_else(|| self.remove(position)) else { return Ok(None) };
+        self.taken_bytes += weight_of(&packed);
         let (at, record) = decode("a message", &packed)?;
+        self.returns.note_given(grant, packed);
         Ok(Some(Stored { position, at, record }))
     }
 
-    fn remove(&mut self, position: Position) -> Option<Box<[u8]>> {
-        self.messages.remove(&position).inspect(|packed| self.weight -= SLOT_BYTES + packed.len())
+    pub fn note_nacked(&mut self, receipts: &[Option<Receipt>], room: usize) {
+        self.returns.note_nacked(receipts, room / 4);
+    }
+
+    fn remove(&mut self, position: Position) -> Option<Packed> {
+        self.messages.remove(&position).inspect(|packed| self.weight -= weight_of(packed))
     }
 
     /// It grows by as much as it is used.
     fn size(&self, room: usize) -> usize {
-        room.min(self.taken_bytes)
+        room.saturating_sub(self.returns.room()).min(self.taken_bytes)
     }
 
     fn leg_with(&self, position: Position) -> Option<usize> {
@@ -92,11 +104,15 @@ impl Window {
     }
 
     /// A new plan is due when the last has been carried out, or when reading around it costs as much as a round.
-    pub fn planner_if_due(&self, missing: &[Position], room: usize) -> Option<Planner> {
+    pub fn planner_if_due(&mut self, missing: &[Position], room: usize) -> Option<Planner> {
         let Round { lasts_until, entries_read, entries_read_before, missed } = self.round;
         let is_done = self.legs.is_empty() && entries_read > 0 && self.taken_bytes >= lasts_until;
         let unplanned = missing.iter().filter(|position| self.leg_with(**position).is_none()).count();
         let has_failed = !missing.is_empty() && missed + unplanned > entries_read.max(entries_read_before);
+        if has_failed {
+            // What it holds may be wanted so late that it would keep the next legs out.
+            (self.messages, self.weight) = Default::default();
+        }
         (is_done || has_failed).then(|| Planner {
             held: self.messages.keys().copied().collect(),
             stride: (self.size(room) as f64 * ROUND / self.density.unwrap_or(1.0)) as usize / LEGS,
@@ -113,17 +129,18 @@ impl Window {
     /// The next legs, as far as they fit. Those that a receive waits for need not wait for the window to grow.
     pub fn next_pass(&mut self, missing: &[Position], room: usize) -> Option<Pass> {
         let awaited: Vec<_> = missing.iter().map(|position| self.leg_with(*position)).collect();
-        let (last_awaited, mut weight) = (awaited.iter().copied().max().flatten(), self.weight());
+        let (last_awaited, mut weight) = (awaited.iter().copied().max().flatten(), self.weight_ahead());
+        let (size, room) = (self.size(room), room.saturating_sub(self.returns.room()));
         let fitting = self.legs.iter().enumerate().take_while(|(number, leg)| {
             weight += (bound(leg) as f64 * self.density.unwrap_or(1.0)) as usize;
-            weight <= if Some(*number) <= last_awaited { room } else { self.size(room) }
+            weight <= if Some(*number) <= last_awaited { room } else { size }
         });
         let count = fitting.count();
         self.round.missed += awaited.iter().filter(|leg| leg.is_none_or(|number| number >= count)).count();
         let mut items: Vec<_> = self.legs.drain(..count).flatten().collect();
         items.sort_unstable();
         items.dedup_by_key(|item| item.position());
-        let room = room.saturating_sub(self.weight());
+        let room = room.saturating_sub(self.weight_ahead());
         (!items.is_empty()).then_some(Pass { items, room, packed: Vec::new(), entries_read: 0 })
     }
 
@@ -131,7 +148,7 @@ impl Window {
         let (before, allowed) = (self.weight, bound(&items[..packed.len().min(items.len())]));
         for (position, message) in packed {
             self.remove(position);
-            self.weight += SLOT_BYTES + message.len();
+            self.weight += weight_of(&message);
             self.messages.insert(position, message);
         }
         if self.weight > before {
@@ -160,17 +177,18 @@ impl Planner {
         let (mut shares, mut turn) = (vec![Vec::new(); LEGS], 0);
         for item in upcoming {
             turn += item.max_bytes();
-            if lacks(item) {
-                shares[item.position().seq() as usize % LEGS].push((turn, *item));
-            }
+            shares[item.position().seq() as usize % LEGS].push((turn, Some(*item).filter(&mut lacks)));
         }
-        // The share that runs dry first is read first, up to a stride beyond the one that lasts longest.
-        let runs_dry = |share: &Vec<(usize, Item)>| share.first().map(|(turn, _)| *turn);
-        shares.sort_by_key(|share| runs_dry(share).unwrap_or(usize::MAX));
+        // The share that runs dry first is read first, up to a stride beyond the one that lasts longest. That goes by
+        // how many it holds, since a nack leaves a gap among them.
+        let runs_dry = |share: &Vec<(usize, Option<Item>)>| {
+            share.get(share.iter().filter(|(_, lacking)| lacking.is_none()).count()).map(|(turn, _)| *turn)
+        };
+        shares.sort_by_cached_key(|share| runs_dry(share).unwrap_or(usize::MAX));
         let held_until = shares.iter().filter_map(runs_dry).max().unwrap_or(0).min(LEGS * self.stride);
         let legs = shares.into_iter().zip(1..).map(|(share, strides)| {
             let reach = held_until + strides * self.stride;
-            share.into_iter().take_while(|(turn, _)| *turn <= reach).map(|(_, item)| item).collect()
+            share.into_iter().take_while(|(turn, _)| *turn <= reach).filter_map(|(_, lacking)| lacking).collect()
         });
         let mut legs: VecDeque<Vec<_>> = std::iter::once(first).chain(legs).filter(|leg| !leg.is_empty()).collect();
         legs.iter_mut().for_each(|leg| leg.sort_unstable());
@@ -187,8 +205,8 @@ impl Pass {
 
     /// Says whether it had room.
     pub fn push(&mut self, Stored { position, at, record }: Stored) -> bool {
-        let message = Box::<[u8]>::from(&*encode(&(at, record)));
-        let Some(left) = self.room.checked_sub(SLOT_BYTES + message.len()) else { return false };
+        let message = Packed::from(&*encode(&(at, record)));
+        let Some(left) = self.room.checked_sub(weight_of(&message)) else { return false };
         self.room = left;
         self.packed.push((position, message));
         true
@@ -217,6 +235,17 @@ mod tests {
         Stored { position, at: Time::from_millis(0), record }
     }
 
+    fn grant(position: Position) -> Grant {
+        let (number, at) = (position.bits(), Time::from_millis(0));
+        let receipt = Receipt { number, first_deadline: at };
+        Grant { position, attempt: 1, fence: number, receipt, deadline: at, received: (0, at) }
+    }
+
+    fn room_for(messages: usize) -> usize {
+        let Stored { at, record, .. } = stored(Position::new(0, 0));
+        messages * weight_of(&Packed::from(&*encode(&(at, record))))
+    }
+
     fn in_order() -> Vec<Item> {
         let position = |number| Position::new((number / PER_ENTRY) as u64, number % PER_ENTRY);
         (0..ENTRIES * PER_ENTRY).map(|number| Item::new(position(number), PAYLOAD_BYTES)).collect()
@@ -230,10 +259,9 @@ mod tests {
 
     /// Delivers the first `count` of `order`. Answers how many entries were read, ahead and around the window.
     fn deliver(window: &mut Window, fitting: usize, order: &[Item], count: usize) -> (usize, usize) {
-        let Stored { at, record, .. } = stored(Position::new(0, 0));
-        let (room, mut ahead, mut around) = (fitting * (SLOT_BYTES + encode(&(at, record)).len()), 0, 0);
+        let (room, mut ahead, mut around) = (room_for(fitting), 0, 0);
         let lacks = |window: &mut Window, position: &Position| {
-            window.take(*position).unwrap().inspect(|found| assert_eq!(*found, stored(*position))).is_none()
+            window.take(&grant(*position)).unwrap().inspect(|found| assert_eq!(*found, stored(*position))).is_none()
         };
         for start in (0..count).step_by(RECEIVE) {
             let (leased, upcoming) = order[start..].split_at(RECEIVE);
@@ -287,6 +315,29 @@ mod tests {
         deliver(window, FITTING, &shuffled(1), 10_000);
         let (_, around) = deliver(window, FITTING, &shuffled(2), 10_000);
         assert!(around <= ENTRIES, "{around} entries were read around it");
+    }
+
+    #[test]
+    fn messages_that_come_again_cost_a_read_each_and_leave_the_plan_whole() {
+        let (window, first) = (&mut Window::default(), shuffled(1));
+        deliver(window, FITTING, &first, 10_000);
+        let mut order = first[10_000..].to_vec();
+        (0..order.len()).step_by(500).zip(&first).for_each(|(place, again)| order.insert(place, *again));
+        let (ahead, around) = deliver(window, FITTING, &order, 45_000);
+        assert!(ahead <= 45_000 * ENTRIES / (FITTING * 3 / 2) && around <= 90, "{ahead} and {around} were read");
+    }
+
+    #[test]
+    fn once_a_message_has_been_nacked_the_next_ones_are_kept_for_their_next_turn() {
+        let (window, order) = (&mut Window::default(), shuffled(1));
+        let mut is_kept = |start: usize, is_nacked: bool| {
+            deliver(window, FITTING, &order[start..], 5000);
+            let last = grant(order[start + 4999].position());
+            window.note_nacked(&[Some(last.receipt).filter(|_| is_nacked)], room_for(FITTING));
+            assert!(window.weight() <= room_for(FITTING));
+            window.take(&last).unwrap().inspect(|found| assert_eq!(*found, stored(last.position))).is_some()
+        };
+        assert_eq!([is_kept(0, true), is_kept(5000, true), is_kept(10_000, false)], [false, true, false]);
     }
 
     #[test]
