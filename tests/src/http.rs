@@ -6,7 +6,7 @@ use bytes::Bytes;
 use reqwest::{Method, header::HeaderMap};
 use serde_json::Value;
 
-use crate::{PATIENCE, runtime};
+use crate::{PATIENCE, eventually_some, runtime};
 
 static CONNECTIONS: LazyLock<reqwest::Client> = LazyLock::new(|| connections().build().expect("an HTTP client"));
 
@@ -99,13 +99,15 @@ impl Client {
         self.call("PUT", path, body.to_string())
     }
 
-    /// Follows the cursors of a list to its end.
+    /// Follows the cursors of a list to its end. It asks again if the rows that it shows are still being written.
     #[track_caller]
     pub fn pages(&self, path: &str) -> Vec<Vec<Value>> {
         let separator = if path.contains('?') { '&' } else { '?' };
         let (mut pages, mut next) = (Vec::new(), path.to_owned());
         loop {
-            let mut page = self.get(&next).ok();
+            let is_early = |reply: &Reply| reply.status == 503 && reply.text().contains("not keeping up");
+            let reply = eventually_some("the rows are written", || Some(self.get(&next)).filter(|it| !is_early(it)));
+            let mut page = reply.ok();
             pages.push(serde_json::from_value(page["items"].take()).expect("a list of items"));
             let Some(cursor) = page.get("next").expect("a `next` field").as_str() else { return pages };
             let following = format!("{path}{separator}{}", query(&[("cursor", cursor)]));
