@@ -95,7 +95,7 @@ class _Message(Generic[_Event]):
     def _of(cls, deliveries: list[Delivery], recording: Recording, lease_lost: _Event) -> list[Self]:
         messages: list[Self] = []
         for delivery in deliveries:
-            # Every message pays for this, and `__init__` with its keywords takes twice as long.
+            # Every message pays for this, so it skips the call of `__init__` with its keywords.
             message = object.__new__(cls)
             message.id = delivery["id"]
             message.offset = delivery["offset"]
