@@ -114,10 +114,14 @@ pub struct MessageId {
 impl MessageId {
     /// The same id in the shape of a UUID. That has no room for the time of a scheduled message.
     pub fn uuid(self) -> String {
-        let bits = u128::from(self.stream.0) << 56 | u128::from(self.position.0);
-        let mut digits = bits.to_be_bytes().into_iter().skip(1).flat_map(|byte| [byte >> 4, byte & 15]);
+        let mut digits = self.bits().to_be_bytes().into_iter().skip(1).flat_map(|byte| [byte >> 4, byte & 15]);
         let mut digit = || digits.next().and_then(|digit| char::from_digit(digit.into(), 16)).unwrap_or_default();
         "xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx".chars().map(|it| if it == 'x' { digit() } else { it }).collect()
+    }
+
+    /// Its stream and position, in 15 bytes.
+    fn bits(self) -> u128 {
+        u128::from(self.stream.0) << 56 | u128::from(self.position.0)
     }
 
     fn from_uuid(text: &str) -> Option<Self> {
@@ -147,7 +151,10 @@ impl FromStr for MessageId {
 
 impl fmt::Display for MessageId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "msg_{:016x}{:014x}", self.stream.0, self.position.0)?;
+        // Every message of a reply has one, and padded formatting would write it a digit at a time.
+        let mut text = *b"msg_000000000000000000000000000000";
+        hex::encode_to_slice(&self.bits().to_be_bytes()[1..], &mut text[4..]).map_err(|_| fmt::Error)?;
+        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)?;
         self.due.map_or(Ok(()), |due| write!(f, "{:012x}", due.as_millis()))
     }
 }

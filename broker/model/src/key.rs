@@ -4,13 +4,14 @@ use std::{borrow::Borrow, fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::RawValue;
+use smol_str::SmolStr;
 
 use crate::{FieldError, limits};
 
 /// What orders messages: 1 to 512 bytes, compared byte for byte.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, utoipa::ToSchema)]
 #[schema(value_type = String, min_length = 1, max_length = 512, example = "tenant_42")]
-pub struct Key(Arc<str>);
+pub struct Key(SmolStr);
 
 impl Key {
     pub fn as_str(&self) -> &str {
@@ -38,7 +39,7 @@ impl Key {
     }
 }
 
-fn bounded(text: &str, what: &str, max_bytes: usize) -> Result<Arc<str>, String> {
+fn bounded<'a, T: From<&'a str>>(text: &'a str, what: &str, max_bytes: usize) -> Result<T, String> {
     match text.len() {
         0 => Err(format!("{what} cannot be empty")),
         bytes if bytes > max_bytes => Err(format!("{what} has at most {max_bytes} bytes, and this one has {bytes}")),

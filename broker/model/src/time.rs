@@ -2,11 +2,15 @@
 
 use std::{fmt, ops, str::FromStr};
 
-use jiff::Timestamp;
+use jiff::{
+    Timestamp,
+    fmt::{StdFmtWrite, temporal::DateTimePrinter},
+};
 
 use crate::{Duration, quoted};
 
 const EXPECTED: &str = "a time with a zone, such as \"2030-01-31T09:00:00Z\" or \"2030-01-31 14:30:00+05:30\"";
+const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
 
 /// RFC 3339 with any offset. Replies are in UTC with milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, utoipa::ToSchema)]
@@ -71,7 +75,7 @@ impl FromStr for Time {
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let timestamp = Timestamp::from_millisecond(self.0.min(Self::MAX.0).cast_signed()).map_err(|_| fmt::Error)?;
-        write!(f, "{timestamp:.3}")
+        PRINTER.print_timestamp(&timestamp, StdFmtWrite(f)).map_err(|_| fmt::Error)
     }
 }
 

@@ -11,6 +11,8 @@ use serde::Serialize;
 
 use crate::admission;
 
+const SMALL_BYTES: usize = 128;
+
 pub(crate) type Reply = Result<Response, Failure>;
 
 pub(crate) struct Failure(pub Problem);
@@ -43,7 +45,12 @@ impl IntoResponse for Failure {
 
 /// Ends with a line break, for whoever reads it in a terminal.
 pub(crate) fn json_bytes(value: &impl Serialize) -> Bytes {
-    let mut json = serde_json::to_vec(value).expect("replies are plain data");
+    json_bytes_within(SMALL_BYTES, value)
+}
+
+fn json_bytes_within(room: usize, value: &impl Serialize) -> Bytes {
+    let mut json = Vec::with_capacity(room);
+    serde_json::to_writer(&mut json, value).expect("replies are plain data");
     json.push(b'\n');
     json.into()
 }
@@ -54,7 +61,12 @@ pub(crate) fn json_response(json: Bytes) -> Response {
 }
 
 pub(crate) fn with_status(status: StatusCode, value: &impl Serialize) -> Reply {
-    Ok((status, json_response(json_bytes(value))).into_response())
+    with_room(status, 0, value)
+}
+
+/// For a reply of a size that is roughly known, so that it is not copied again and again as it grows.
+pub(crate) fn with_room(status: StatusCode, bytes: usize, value: &impl Serialize) -> Reply {
+    Ok((status, json_response(json_bytes_within(SMALL_BYTES + bytes, value))).into_response())
 }
 
 pub(crate) fn ok(value: impl Serialize) -> Reply {

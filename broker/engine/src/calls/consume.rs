@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::{
     Call,
-    read_ahead::{expect_again, leased},
+    read_ahead::leased,
     steps::{Vetted, take},
 };
 use crate::{
@@ -134,9 +134,9 @@ pub(super) async fn hand_over<T>(
         }
     };
     // An erasure may have been answered while these were being read. Their leases then just run out.
-    let (hidden, mut shown) = (owner.data().hidden(), Vec::with_capacity(deliveries.len()));
-    let kept = lent.grants.iter().zip(deliveries).filter(|(grant, it)| !hidden.hides(&it.key, grant.position));
-    shown.extend(kept.map(|(grant, delivery)| show(grant, delivery)));
+    let hidden = owner.data().hidden();
+    let kept = deliveries.into_iter().zip(&lent.grants).filter(|(it, grant)| !hidden.hides(&it.key, grant.position));
+    let shown = kept.map(|(delivery, grant)| show(grant, delivery)).collect();
     lent.hand_over();
     Ok(shown)
 }
@@ -230,7 +230,6 @@ impl Call for Settle {
             Self::Ack(ack) => (&ack.receipts, Verdict::Ack),
             Self::Nack(nack) if let Some(wait) = nack.wait() => {
                 let (receipts, error) = (owner.signer().verify(id, &nack.receipts), nack.error.clone());
-                expect_again(owner, id, &receipts);
                 let release = move |core: &mut Core| core.stream.release_and_wait(id, &receipts, wait, error);
                 return Ok(results(&nack.receipts, owner.run(release).await?));
             }
@@ -242,9 +241,6 @@ impl Call for Settle {
             Self::Extend(extend) => return self::extend(owner, id, extend).await,
         };
         let receipts = owner.signer().verify(id, texts);
-        if matches!(verdict, Verdict::Nack { action, .. } if action != wire::NackAction::DeadLetter) {
-            expect_again(owner, id, &receipts);
-        }
         let errand =
             matches!(self, Self::Ack(_)).then(|| Errand { subscription: id, acks: receipts.clone(), waits: false });
         let settle = move |core: &mut Core| core.stream.settle(id, &receipts, verdict);

@@ -1,13 +1,13 @@
 //! Readying messages for a turn: their bodies, and what the store knows of their idempotency keys and timers.
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use foldhash::HashMap;
 use keylane_lanes::{
     Draft, Due,
     journal::{Body, ChunkId, Content, Json, Named, Pending, Timer, TimerId, Timing, Traits},
 };
 use keylane_model::{
-    Code, Duration, Key, Label, Seq, SubscriptionId, Time,
+    Code, Duration, Key, Label, Seq, SubscriptionId, Time, limits,
     wire::{PublishSpec, TimerName},
 };
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,9 @@ use crate::{
     owner::{Core, Owner},
     storage::{Probe, digest},
 };
+
+/// The largest payload that shares an allocation. A full batch of them is about one chunk.
+const SHARED_BYTES: usize = limits::KIB;
 
 /// Other terms for idempotency keys than the stream's own.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -31,10 +34,35 @@ pub struct Dedup {
 
 /// Its body is inline.
 pub(super) fn draft(message: &PublishSpec) -> Draft {
-    draft_with(message, None)
+    draft_with(message, own_payload(message), None)
 }
 
-pub(super) fn draft_with(message: &PublishSpec, dedup: Option<Dedup>) -> Draft {
+/// Their bodies are inline. Small payloads that will come and go together share one allocation.
+pub(super) fn drafts(messages: &[PublishSpec], dedup: Option<Dedup>) -> Vec<Draft> {
+    let mut shared = BytesMut::with_capacity(messages.iter().filter_map(shareable).map(<[u8]>::len).sum());
+    let mut payload = |message| match shareable(message) {
+        Some(json) => {
+            shared.extend_from_slice(json);
+            shared.split().freeze()
+        }
+        None => own_payload(message),
+    };
+    messages.iter().map(|message| draft_with(message, payload(message), dedup)).collect()
+}
+
+/// The cache counts only the payloads that it holds. So one that may be dropped as a duplicate, or be cached again
+/// when it fires, shares nothing.
+fn shareable(message: &PublishSpec) -> Option<&[u8]> {
+    let PublishSpec { payload, encoding, idempotency_key, deliver_at, delay, timer, .. } = message;
+    let is_stored_once = idempotency_key.is_none() && deliver_at.is_none() && delay.is_none() && timer.is_none();
+    Some(payload.as_json().as_bytes()).filter(|json| is_stored_once && encoding.is_none() && json.len() <= SHARED_BYTES)
+}
+
+fn own_payload(message: &PublishSpec) -> Bytes {
+    message.payload.to_bytes(message.encoding).expect("the session has validated it").into()
+}
+
+fn draft_with(message: &PublishSpec, payload: Bytes, dedup: Option<Dedup>) -> Draft {
     // No key is empty, so no two of these can be the same.
     let hash = |given: &Label| match dedup {
         None => digest(&[message.key.as_str(), given.as_str()]),
@@ -45,14 +73,13 @@ pub(super) fn draft_with(message: &PublishSpec, dedup: Option<Dedup>) -> Draft {
     };
     let headers = message.headers.as_ref().filter(|headers| !headers.is_empty());
     let headers = Bytes::from(headers.and_then(|headers| serde_json::to_vec(headers).ok()).unwrap_or_default());
-    let payload = message.payload.to_bytes(message.encoding).expect("the session has validated it");
     let traits = Traits { ttl: message.ttl, encoding: message.encoding, content_type: message.content_type.clone() };
     Draft {
         due: message.deliver_at.map(Due::At).or(message.delay.map(Due::After)),
         idempotency: message.idempotency_key.as_ref().map(hash),
         window: dedup.map_or(Duration::MAX, |dedup| dedup.window),
         timing: message.names_timers().then(|| Box::new(timing(message))),
-        ..Draft::new(message.key.clone(), Content::new(payload.into(), headers, traits))
+        ..Draft::new(message.key.clone(), Content::new(payload, headers, traits))
     }
 }
 

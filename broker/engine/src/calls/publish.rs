@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{
     Call,
-    drafts::{Dedup, Lookup, draft_with, stage, stage_again, unstage_if_refused},
+    drafts::{Dedup, Lookup, drafts, stage, stage_again, unstage_if_refused},
 };
 use crate::{
     base::{Answer, Refusal},
@@ -126,7 +126,7 @@ async fn write(
     request: Option<PublishRequest>,
     meter: Option<Arc<Meter>>,
 ) -> Answer<Vec<Published>> {
-    let mut drafts: Vec<_> = batch.messages.iter().map(|message| draft_with(message, dedup)).collect();
+    let mut drafts = drafts(&batch.messages, dedup);
     let chunks = stage(owner, &mut drafts).await?;
     unstage_if_refused(owner, &chunks, store(owner, drafts, batch.checkpoint.as_ref(), request, meter).await).await
 }

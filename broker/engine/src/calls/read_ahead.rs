@@ -6,7 +6,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keylane_lanes::{Entry, Grant, Receipt, Stream};
+use keylane_lanes::{Entry, Grant, Stream};
 use keylane_model::{Position, SubscriptionId};
 use parking_lot::Mutex;
 use tokio::{
@@ -58,15 +58,6 @@ pub(super) async fn leased(
     search.found.into_iter().zip(grants).map(|(found, grant)| found.ok_or_else(|| lost(grant))).collect()
 }
 
-/// Comes before the turn that gives these leases back.
-pub(super) fn expect_again(owner: &Owner, subscription: SubscriptionId, receipts: &[Option<Receipt>]) {
-    let cache = &owner.data().depot.cache;
-    if let Some(window) = cache.window(owner.id(), subscription) {
-        let room = cache.room_for_a_window(owner.id(), subscription);
-        window.lock().note_nacked(receipts, room);
-    }
-}
-
 impl Search<'_> {
     fn window(&self) -> Option<Arc<Mutex<Window>>> {
         self.owner.data().depot.cache.window(self.owner.id(), self.subscription)
@@ -83,12 +74,12 @@ impl Search<'_> {
     /// Answers how many are still missing.
     fn in_memory(&mut self) -> Answer<usize> {
         let (cache, stream) = (&self.owner.data().depot.cache, self.owner.id());
-        let (window, mut entry, mut missing, mut has_taken) = (self.window(), None, 0, false);
+        let (window, mut entry, mut missing) = (self.window(), None, 0);
         for (grant, found) in self.grants.iter().zip(&mut self.found).filter(|(_, found)| found.is_none()) {
             let position = grant.position;
             if let Some(window) = &window {
                 *found = window.lock().take(grant)?;
-                has_taken |= found.is_some();
+                self.has_used_the_window |= found.is_some();
             }
             if found.is_none() {
                 entry = entry.filter(|last: &Arc<Entry>| last.seq == position.seq());
@@ -97,7 +88,6 @@ impl Search<'_> {
             }
             missing += usize::from(found.is_none());
         }
-        self.has_used_the_window |= has_taken;
         Ok(missing)
     }
 
@@ -126,7 +116,7 @@ impl Search<'_> {
         let (depot, stream, fence) = (owner.data().depot.clone(), owner.id(), self.grants[0].fence);
         let (window, room) = (self.window().unwrap_or_default(), depot.cache.room_for_a_window(stream, subscription));
         let missing: Vec<_> = self.missing().map(|(position, _)| position).collect();
-        let planner = window.lock().planner_if_due(&missing, room);
+        let planner = window.lock().replan_if_due(&missing, room);
         if let Some(planner) = planner {
             let forecast = move |stream: &Stream| {
                 let found = stream.subscription(subscription)?;

@@ -7,7 +7,7 @@ use keylane_lanes::{
     Effect, Entry,
     journal::{Event, Fact},
 };
-use keylane_model::Duration;
+use keylane_model::{Duration, wire::Outcome};
 use keylane_store::{Appended, Permanence};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -212,6 +212,9 @@ impl Driver {
                 Fact::Message(_) => has_messages = true,
                 Fact::In(_, Event::Stepped { state: Some(_), .. } | Event::StateCleared(_)) | Fact::Unsubscribed(_) => {
                     has_state = true
+                }
+                Fact::In(id, Event::Ended { outcome: Outcome::Nacked | Outcome::Released, leases, .. }) => {
+                    data.depot.cache.expect_again(data.id, *id, leases)
                 }
                 Fact::Erased(_) => [&alarms.clearing, &alarms.filing].iter().for_each(|it| it.notify_one()),
                 Fact::Erasing(_) => alarms.scrubbing.notify_one(),

@@ -9,7 +9,7 @@ use std::{
 use foldhash::HashMap;
 use keylane_lanes::{
     Entry,
-    journal::{ChunkId, Content},
+    journal::{ChunkId, Content, Ending, Next},
 };
 use keylane_model::{Seq, StreamId, SubscriptionId};
 use parking_lot::Mutex;
@@ -89,7 +89,16 @@ impl Cache {
         all.saturating_sub(others().sum()).max(all / (others().count() + 1))
     }
 
-    /// It counts as the newest item, with the weight that it has now.
+    /// Tells a subscription's window, if it has one, of leases that were given back.
+    pub fn expect_again(&self, stream: StreamId, subscription: SubscriptionId, endings: &[Ending]) {
+        let coming = endings.iter().filter(|ending| matches!(ending.next, Next::RetryAt(_)));
+        if let Some(window) = self.window(stream, subscription) {
+            let room = self.room_for_a_window(stream, subscription);
+            window.lock().note_nacked(&coming.map(|ending| ending.attempt.fence).collect(), room);
+        }
+    }
+
+    /// It counts as the newest item, with the weight that it has now. Only a pass adds messages to that.
     pub fn keep_window(&self, stream: StreamId, subscription: SubscriptionId, window: Arc<Mutex<Window>>) {
         let (address, mut shelf) = (Address::Window(stream, subscription), self.shelf.lock());
         if shelf.items.remove(&address).is_some()

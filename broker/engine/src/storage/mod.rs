@@ -11,6 +11,7 @@ mod filter;
 mod index;
 mod journal;
 mod message;
+mod plan;
 mod returns;
 mod scattered;
 pub(crate) mod snapshot;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use keylane_lanes::{Grant, Receipt, journal::Fence};
+use keylane_lanes::{Grant, journal::Fence};
 use keylane_model::Position;
 
 /// What a collection and the allocator add to a message.
@@ -26,7 +26,6 @@ pub(super) struct Returns {
 
 struct Given {
     fence: Fence,
-    receipt: u64,
     position: Position,
     packed: Packed,
 }
@@ -40,9 +39,9 @@ impl Returns {
         self.given_weight + self.nacked_weight
     }
 
-    pub fn note_given(&mut self, &Grant { fence, receipt, position, .. }: &Grant, packed: Packed) {
+    pub fn note_given(&mut self, &Grant { fence, position, .. }: &Grant, packed: Packed) {
         self.given_weight += weight_of(&packed);
-        self.given.push_back(Given { fence, receipt: receipt.number, position, packed });
+        self.given.push_back(Given { fence, position, packed });
         while self.given_weight > self.room / 2
             && let Some(oldest) = self.given.pop_front()
         {
@@ -50,12 +49,9 @@ impl Returns {
         }
     }
 
-    /// Keeps the messages of these receipts' leases. If there are too many, those early in the log go.
-    pub fn note_nacked(&mut self, receipts: &[Option<Receipt>], room: usize) {
+    /// Keeps the messages of these leases. If there are too many, those early in the log go.
+    pub fn note_nacked(&mut self, fences: &BTreeSet<Fence>, room: usize) {
         self.room = room;
-        let numbers = BTreeSet::from_iter(receipts.iter().flatten().map(|receipt| receipt.number));
-        let named = self.given.iter().filter(|given| numbers.contains(&given.receipt));
-        let fences = BTreeSet::from_iter(named.map(|given| given.fence));
         self.given.retain_mut(|given| {
             let is_nacked = fences.contains(&given.fence);
             if is_nacked {

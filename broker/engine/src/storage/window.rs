@@ -1,21 +1,20 @@
-//! The messages that were read ahead for one subscription, and the plan for reading more.
-//!
-//! A plan deals the journal's entries out to legs. Each leg is read as soon as it fits, and looks one stride further
-//! ahead than the leg before it. A message leaves when it is taken, so it stays for half a round of the legs on
-//! average, and one round serves nearly twice what fits. Delivery goes on meanwhile.
+//! The messages that were read ahead for one subscription, and when to read more.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use keylane_lanes::{Grant, Item, Receipt, journal::encode};
+use keylane_lanes::{
+    Grant, Item,
+    journal::{Fence, encode},
+};
 use keylane_model::Position;
 
 use super::{
     Stored,
+    plan::{LEGS, Plan, Planner},
     returns::{Packed, Returns, weight_of},
 };
 use crate::base::{Answer, decode};
 
-const LEGS: usize = 24;
 /// What a round serves, in windows. The rest of 2 is room for reading a leg before it is wanted.
 const ROUND: f64 = 1.7;
 
@@ -41,19 +40,6 @@ struct Round {
     entries_read_before: usize,
     /// Messages that receives had to read by themselves.
     missed: usize,
-}
-
-/// What is kept of a window while the owner is asked what comes next.
-pub(crate) struct Planner {
-    /// They are sorted.
-    held: Vec<Position>,
-    /// In the bytes that items allow.
-    stride: usize,
-}
-
-pub(crate) struct Plan {
-    legs: VecDeque<Vec<Item>>,
-    unwanted: Vec<Position>,
 }
 
 /// The messages of some legs, on their way into the window.
@@ -86,8 +72,11 @@ impl Window {
         Ok(Some(Stored { position, at, record }))
     }
 
-    pub fn note_nacked(&mut self, receipts: &[Option<Receipt>], room: usize) {
-        self.returns.note_nacked(receipts, room / 4);
+    /// The messages of these leases will be wanted again.
+    pub fn note_nacked(&mut self, fences: &BTreeSet<Fence>, room: usize) {
+        if !fences.is_empty() {
+            self.returns.note_nacked(fences, room / 4);
+        }
     }
 
     fn remove(&mut self, position: Position) -> Option<Packed> {
@@ -104,7 +93,8 @@ impl Window {
     }
 
     /// A new plan is due when the last has been carried out, or when reading around it costs as much as a round.
-    pub fn planner_if_due(&mut self, missing: &[Position], room: usize) -> Option<Planner> {
+    /// In that case the window starts empty.
+    pub fn replan_if_due(&mut self, missing: &[Position], room: usize) -> Option<Planner> {
         let Round { lasts_until, entries_read, entries_read_before, missed } = self.round;
         let is_done = self.legs.is_empty() && entries_read > 0 && self.taken_bytes >= lasts_until;
         let unplanned = missing.iter().filter(|position| self.leg_with(**position).is_none()).count();
@@ -158,45 +148,6 @@ impl Window {
     }
 }
 
-impl Planner {
-    /// As many of the messages whose turn comes next as a plan can use: a round that is held, and one to read.
-    pub fn enough_of(&self, upcoming: impl Iterator<Item = Item>) -> Vec<Item> {
-        let mut turn = 0;
-        let is_near = |item: &Item| {
-            turn += item.max_bytes();
-            turn <= 2 * LEGS * self.stride
-        };
-        upcoming.take_while(is_near).collect()
-    }
-
-    /// Most leased messages have been taken already, so they are read only if a receive `is_waiting`.
-    pub fn plan(self, leased: &[Item], upcoming: &[Item], is_waiting: bool) -> Plan {
-        let mut is_wanted = vec![false; self.held.len()];
-        let mut lacks = |item: &Item| self.held.binary_search(&item.position()).map(|at| is_wanted[at] = true).is_err();
-        let first: Vec<_> = leased.iter().copied().filter(|item| lacks(item) && is_waiting).collect();
-        let (mut shares, mut turn) = (vec![Vec::new(); LEGS], 0);
-        for item in upcoming {
-            turn += item.max_bytes();
-            shares[item.position().seq() as usize % LEGS].push((turn, Some(*item).filter(&mut lacks)));
-        }
-        // The share that runs dry first is read first, up to a stride beyond the one that lasts longest. That goes by
-        // how many it holds, since a nack leaves a gap among them.
-        let runs_dry = |share: &Vec<(usize, Option<Item>)>| {
-            share.get(share.iter().filter(|(_, lacking)| lacking.is_none()).count()).map(|(turn, _)| *turn)
-        };
-        shares.sort_by_cached_key(|share| runs_dry(share).unwrap_or(usize::MAX));
-        let held_until = shares.iter().filter_map(runs_dry).max().unwrap_or(0).min(LEGS * self.stride);
-        let legs = shares.into_iter().zip(1..).map(|(share, strides)| {
-            let reach = held_until + strides * self.stride;
-            share.into_iter().take_while(|(turn, _)| *turn <= reach).filter_map(|(_, lacking)| lacking).collect()
-        });
-        let mut legs: VecDeque<Vec<_>> = std::iter::once(first).chain(legs).filter(|leg| !leg.is_empty()).collect();
-        legs.iter_mut().for_each(|leg| leg.sort_unstable());
-        let unwanted = self.held.into_iter().zip(is_wanted).filter(|(_, is_wanted)| !is_wanted);
-        Plan { legs, unwanted: unwanted.map(|(position, _)| position).collect() }
-    }
-}
-
 impl Pass {
     /// They are sorted.
     pub fn positions(&self) -> Vec<Position> {
@@ -215,7 +166,10 @@ impl Pass {
 
 #[cfg(test)]
 mod tests {
-    use keylane_lanes::journal::{Body, Content, Kind, Record};
+    use keylane_lanes::{
+        Receipt,
+        journal::{Body, Content, Kind, Record},
+    };
     use keylane_model::Time;
     use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -261,12 +215,14 @@ mod tests {
     fn deliver(window: &mut Window, fitting: usize, order: &[Item], count: usize) -> (usize, usize) {
         let (room, mut ahead, mut around) = (room_for(fitting), 0, 0);
         let lacks = |window: &mut Window, position: &Position| {
-            window.take(&grant(*position)).unwrap().inspect(|found| assert_eq!(*found, stored(*position))).is_none()
+            let (counted, found) = (window.weight(), window.take(&grant(*position)).unwrap());
+            assert!(window.weight() <= counted, "the cache learns the weight only after a pass");
+            found.inspect(|found| assert_eq!(*found, stored(*position))).is_none()
         };
         for start in (0..count).step_by(RECEIVE) {
             let (leased, upcoming) = order[start..].split_at(RECEIVE);
             let mut read_on = |window: &mut Window, missing: &[Position]| {
-                if let Some(planner) = window.planner_if_due(missing, room) {
+                if let Some(planner) = window.replan_if_due(missing, room) {
                     let upcoming = planner.enough_of(upcoming.iter().copied());
                     window.follow(planner.plan(leased, &upcoming, !missing.is_empty()), room);
                 }
@@ -333,8 +289,9 @@ mod tests {
         let mut is_kept = |start: usize, is_nacked: bool| {
             deliver(window, FITTING, &order[start..], 5000);
             let last = grant(order[start + 4999].position());
-            window.note_nacked(&[Some(last.receipt).filter(|_| is_nacked)], room_for(FITTING));
-            assert!(window.weight() <= room_for(FITTING));
+            let counted = window.weight();
+            window.note_nacked(&[if is_nacked { last.fence } else { u64::MAX }].into(), room_for(FITTING));
+            assert!(window.weight() <= counted.min(room_for(FITTING)));
             window.take(&last).unwrap().inspect(|found| assert_eq!(*found, stored(last.position))).is_some()
         };
         assert_eq!([is_kept(0, true), is_kept(5000, true), is_kept(10_000, false)], [false, true, false]);

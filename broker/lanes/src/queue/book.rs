@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use keylane_model::{Duration, Key, KeySelector, Label, Position, Time};
 use serde::{Deserialize, Serialize};
 
+use super::LaneId;
 use crate::journal::{Applied, Broken, Fence, Member};
 
 /// A leased message, as its consumer is told of it.
@@ -42,6 +43,9 @@ pub(crate) struct Lease {
     pub void: bool,
     pub first_deadline: Time,
     pub request: Option<Label>,
+    /// Where its lane was. Lanes get other ids when they are stored or shrunk.
+    #[serde(skip)]
+    pub lane_hint: LaneId,
     #[serde(skip)]
     pub batch: Batch,
     /// It can no longer be extended.
@@ -115,7 +119,8 @@ impl Lease {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Leases {
-    live: BTreeMap<Fence, Lease>,
+    /// Boxed, since a tree moves its values about at every change.
+    live: BTreeMap<Fence, Box<Lease>>,
     deadlines: BTreeSet<(Time, Fence)>,
     /// For each `request_id`, the numbers that it got: the first, and one past the last.
     by_request: HashMap<Label, (Fence, Fence)>,
@@ -137,11 +142,11 @@ pub(crate) struct Batches {
 
 impl Leases {
     pub fn get(&self, fence: Fence) -> Option<&Lease> {
-        self.live.get(&fence)
+        self.live.get(&fence).map(Box::as_ref)
     }
 
     pub fn get_mut(&mut self, fence: Fence) -> Result<&mut Lease, Broken> {
-        self.live.get_mut(&fence).ok_or(Broken("no such lease"))
+        self.live.get_mut(&fence).map(Box::as_mut).ok_or(Broken("no such lease"))
     }
 
     /// The live lease that a receipt's number belongs to.
@@ -174,16 +179,16 @@ impl Leases {
 
     /// Oldest first.
     pub fn iter(&self) -> impl Iterator<Item = &Lease> {
-        self.live.values()
+        self.live.values().map(Box::as_ref)
     }
 
     pub fn since(&self, first: Fence) -> impl Iterator<Item = (&Fence, &Lease)> {
-        self.live.range(first..)
+        self.live.range(first..).map(|(fence, lease)| (fence, &**lease))
     }
 
     pub fn of_request(&self, request: &Label) -> impl Iterator<Item = (&Fence, &Lease)> {
         let (first, end) = self.by_request.get(request).copied().unwrap_or_default();
-        self.live.range(first..end)
+        self.live.range(first..end).map(|(fence, lease)| (fence, &**lease))
     }
 
     /// Soonest first.
@@ -193,7 +198,7 @@ impl Leases {
 
     pub fn add(&mut self, fence: Fence, lease: Lease) {
         self.deadlines.insert((lease.deadline, fence));
-        self.live.insert(fence, lease);
+        self.live.insert(fence, Box::new(lease));
     }
 
     pub fn add_request(&mut self, request: &Label, first: Fence, end: Fence) {

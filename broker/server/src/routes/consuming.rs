@@ -1,5 +1,6 @@
 //! Receiving and settling, with or without effects.
 
+use axum::http::StatusCode;
 use keylane_model::{
     Duration, parse,
     wire::{
@@ -13,7 +14,7 @@ use super::Routes;
 use crate::{
     admission,
     extract::{Body, Caller, Named, NoQuery, Query},
-    reply::{Reply, ok},
+    reply::{Reply, ok, with_room},
 };
 
 pub(super) fn routes() -> Routes {
@@ -37,7 +38,15 @@ pub(super) fn routes() -> Routes {
 async fn receive(Caller(session): Caller, Named(name): Named, Body(body): Body) -> Reply {
     let request = ReceiveSpec::parse(&body)?;
     admission::receive(request.wait.is_some_and(|wait| wait > Duration::ZERO))?;
-    ok(session.receive(&name, request).await?)
+    let received = session.receive(&name, request).await?;
+    with_room(StatusCode::OK, rough_size(&received), &received)
+}
+
+fn rough_size(ReceivedDetails { messages, acks, steps, .. }: &ReceivedDetails) -> usize {
+    const DELIVERY_BYTES: usize = 400;
+    const RESULT_BYTES: usize = 80;
+    let json = messages.iter().flat_map(|it| it.state.iter().chain([&it.payload])).map(|it| it.as_json().len());
+    json.sum::<usize>() + messages.len() * DELIVERY_BYTES + (acks.len() + steps.len()) * RESULT_BYTES
 }
 
 /// Settle messages as done

@@ -1,5 +1,6 @@
 //! Publishing, and reading a stream's messages.
 
+use axum::http::StatusCode;
 use keylane_model::{
     MessageId, parse,
     wire::{
@@ -14,7 +15,7 @@ use super::Routes;
 use crate::{
     admission,
     extract::{Body, Caller, Id, Last, Named, NoQuery, Query},
-    reply::{Reply, created, created_or_ok, no_content, ok},
+    reply::{Reply, created_or_ok, no_content, ok, with_room},
 };
 
 pub(super) fn routes() -> Routes {
@@ -67,7 +68,9 @@ async fn browse(Caller(session): Caller, Named(name): Named, Query(query): Query
     responses((status = 201, body = PublishedBatch)),
 )]
 async fn publish_batch(Caller(session): Caller, Named(name): Named, Body(body): Body) -> Reply {
-    created(session.publish_batch(&name, BatchSpec::parse(&body)?).await?)
+    const RESULT_BYTES: usize = 96;
+    let published = session.publish_batch(&name, BatchSpec::parse(&body)?).await?;
+    with_room(StatusCode::CREATED, published.messages.len() * RESULT_BYTES, &published)
 }
 
 /// List a stream's checkpoints
