@@ -69,12 +69,16 @@ impl Rig {
         Self::on(vec![Mongod::replica_set()], |store| Deployment::of_program(program, store))
     }
 
-    /// Reaches its MongoDB only through a link that adds this much to each round trip.
-    pub fn behind_a_link(added: Duration) -> (Self, Link) {
+    /// Reaches its MongoDB only through a link that adds this much to each round trip. It may have another build.
+    pub fn behind_a_link(added: Duration, program: Option<&Path>) -> (Self, Link) {
         let mongod = Mongod::replica_set();
         let address = mongod.uri().trim_start_matches("mongodb://").trim_end_matches('/').parse();
         let link = Link::to(address.expect("a URI with one address"), added);
-        (Self::of(vec![mongod], Deployment::on(Store::mongodb(&link.uri()), &[])), link)
+        let deployment = match (Store::mongodb(&link.uri()), program) {
+            (store, Some(program)) => Deployment::of_program(program, store),
+            (store, None) => Deployment::on(store, &[]),
+        };
+        (Self::of(vec![mongod], deployment), link)
     }
 
     fn on(members: Vec<Mongod>, deploy: impl FnOnce(Store) -> Deployment) -> Self {

@@ -132,7 +132,7 @@ impl Scenario {
             Self::ThreeMembers => three_members::run(scale),
             Self::SingleMessages => single_messages::run(scale, baseline),
             Self::Forwarded => forwarded::run(scale),
-            Self::FarDatabase => far_database::run(scale),
+            Self::FarDatabase => far_database::run(scale, baseline),
             Self::Latency => latency::beside_peers(scale, baseline),
             Self::OneKey => one_key::beside_bare_inserts(scale),
             Self::StuckKey => latency::beside_a_stuck_key(scale),
