@@ -203,3 +203,33 @@ impl Lookup {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use keylane_model::parse;
+
+    use super::*;
+
+    #[test]
+    fn only_small_payloads_that_are_stored_once_share_an_allocation() {
+        let large = format!(r#""payload":"{}""#, "x".repeat(SHARED_BYTES - 1));
+        let (fields, shares): (Vec<_>, Vec<_>) = [
+            (r#""payload":1"#, true),
+            (r#""payload":2,"idempotency_key":"a""#, false),
+            (r#""payload":3,"delay":"1s""#, false),
+            (r#""payload":4,"deliver_at":"2030-01-01T00:00:00Z""#, false),
+            (r#""payload":5,"timer":"a","repeat":{"every":"1m"}"#, false),
+            (r#""payload":"AAEC","encoding":"base64""#, false),
+            (&large, false),
+            (r#""payload":{"a": [7]}"#, true),
+        ]
+        .into_iter()
+        .unzip();
+        let parse = |fields| parse::body(format!(r#"{{"key":"k",{fields}}}"#).as_bytes()).unwrap();
+        let messages: Vec<PublishSpec> = fields.into_iter().map(parse).collect();
+        for ((made, message), shares) in drafts(&messages, None).iter().zip(&messages).zip(shares) {
+            assert_eq!(made.body, draft(message).body);
+            assert!(matches!(&made.body, Body::Inline(content) if content.payload.is_unique() != shares), "{made:?}");
+        }
+    }
+}

@@ -9,7 +9,7 @@ use std::{
 use foldhash::HashMap;
 use keylane_lanes::{
     Entry,
-    journal::{ChunkId, Content, Ending, Next},
+    journal::{ChunkId, Content, Ending},
 };
 use keylane_model::{Seq, StreamId, SubscriptionId};
 use parking_lot::Mutex;
@@ -91,10 +91,9 @@ impl Cache {
 
     /// Tells a subscription's window, if it has one, of leases that were given back.
     pub fn expect_again(&self, stream: StreamId, subscription: SubscriptionId, endings: &[Ending]) {
-        let coming = endings.iter().filter(|ending| matches!(ending.next, Next::RetryAt(_)));
         if let Some(window) = self.window(stream, subscription) {
             let room = self.room_for_a_window(stream, subscription);
-            window.lock().note_nacked(&coming.map(|ending| ending.attempt.fence).collect(), room);
+            window.lock().note_nacked(endings, room);
         }
     }
 

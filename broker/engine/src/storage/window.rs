@@ -1,10 +1,10 @@
 //! The messages that were read ahead for one subscription, and when to read more.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use keylane_lanes::{
     Grant, Item,
-    journal::{Fence, encode},
+    journal::{Ending, encode},
 };
 use keylane_model::Position;
 
@@ -72,11 +72,8 @@ impl Window {
         Ok(Some(Stored { position, at, record }))
     }
 
-    /// The messages of these leases will be wanted again.
-    pub fn note_nacked(&mut self, fences: &BTreeSet<Fence>, room: usize) {
-        if !fences.is_empty() {
-            self.returns.note_nacked(fences, room / 4);
-        }
+    pub fn note_nacked(&mut self, endings: &[Ending], room: usize) {
+        self.returns.note_nacked(endings, room);
     }
 
     fn remove(&mut self, position: Position) -> Option<Packed> {
@@ -95,6 +92,7 @@ impl Window {
     /// A new plan is due when the last has been carried out, or when reading around it costs as much as a round.
     /// In that case the window starts empty.
     pub fn replan_if_due(&mut self, missing: &[Position], room: usize) -> Option<Planner> {
+        self.returns.fit(room);
         let Round { lasts_until, entries_read, entries_read_before, missed } = self.round;
         let is_done = self.legs.is_empty() && entries_read > 0 && self.taken_bytes >= lasts_until;
         let unplanned = missing.iter().filter(|position| self.leg_with(**position).is_none()).count();
@@ -168,7 +166,7 @@ impl Pass {
 mod tests {
     use keylane_lanes::{
         Receipt,
-        journal::{Body, Content, Kind, Record},
+        journal::{Attempt, Body, Content, Kind, Next, Record},
     };
     use keylane_model::Time;
     use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -193,6 +191,14 @@ mod tests {
         let (number, at) = (position.bits(), Time::from_millis(0));
         let receipt = Receipt { number, first_deadline: at };
         Grant { position, attempt: 1, fence: number, receipt, deadline: at, received: (0, at) }
+    }
+
+    fn ending(&Grant { position, fence, deadline: at, .. }: &Grant, next: Next) -> Ending {
+        Ending { position, attempt: Attempt { fence, number: 1, consumer: None, started_at: at, ended_at: at }, next }
+    }
+
+    fn retried(grant: &Grant) -> [Ending; 1] {
+        [ending(grant, Next::RetryAt(grant.deadline))]
     }
 
     fn room_for(messages: usize) -> usize {
@@ -285,16 +291,37 @@ mod tests {
 
     #[test]
     fn once_a_message_has_been_nacked_the_next_ones_are_kept_for_their_next_turn() {
-        let (window, order) = (&mut Window::default(), shuffled(1));
+        // So that fences rise.
+        let (window, order) = (&mut Window::default(), in_order());
         let mut is_kept = |start: usize, is_nacked: bool| {
             deliver(window, FITTING, &order[start..], 5000);
             let last = grant(order[start + 4999].position());
             let counted = window.weight();
-            window.note_nacked(&[if is_nacked { last.fence } else { u64::MAX }].into(), room_for(FITTING));
+            window.note_nacked(&retried(&last)[..usize::from(is_nacked)], room_for(FITTING));
             assert!(window.weight() <= counted.min(room_for(FITTING)));
             window.take(&last).unwrap().inspect(|found| assert_eq!(*found, stored(last.position))).is_some()
         };
         assert_eq!([is_kept(0, true), is_kept(5000, true), is_kept(10_000, false)], [false, true, false]);
+    }
+
+    #[test]
+    fn the_followers_of_a_message_that_is_not_tried_again_are_kept() {
+        let (window, order, room) = (&mut Window::default(), in_order(), room_for(FITTING));
+        window.note_nacked(&retried(&grant(order[0].position())), room);
+        deliver(window, FITTING, &order, 5000);
+        let lease = [5000, 5001].map(|place| Grant { fence: u64::MAX, ..grant(order[place].position()) });
+        assert!(lease.iter().all(|grant| window.take(grant).unwrap().is_some()));
+        window.note_nacked(&[ending(&lease[0], Next::Held)], room);
+        assert_eq!(lease.map(|grant| window.take(&grant).unwrap().is_some()), [false, true]);
+    }
+
+    #[test]
+    fn a_nack_from_when_the_window_had_far_more_room_does_not_stop_its_reading() {
+        let (window, order) = (&mut Window::default(), shuffled(1));
+        window.note_nacked(&retried(&grant(order[0].position())), room_for(5 * FITTING));
+        deliver(window, FITTING, &order, 10_000);
+        let (ahead, around) = deliver(window, FITTING, &order[10_000..], 45_000);
+        assert!(ahead <= 45_000 * ENTRIES / FITTING && around == 0, "{ahead} and {around} were read");
     }
 
     #[test]

@@ -81,8 +81,9 @@ impl Content {
     ) {
         let (original, own) = (self.original(), self.traits());
         let content_type = given.or_else(|| own.content_type.clone().filter(|_| own.encoding == encoding));
-        let repair =
-            Repair { actor: by.0, at: by.1, original: (original.payload.clone(), Json(original.traits().clone())) };
+        // A copy, since the payload may share its allocation with a whole batch.
+        let original = (Bytes::copy_from_slice(&original.payload), Json(original.traits().clone()));
+        let repair = Repair { actor: by.0, at: by.1, original };
         let traits = Json(Traits { ttl: own.ttl, encoding, content_type });
         (self.payload, self.annex) = (payload, Some(Arc::new(Annex { traits, repair: Some(repair) })));
     }

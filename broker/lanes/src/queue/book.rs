@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use keylane_model::{Duration, Key, KeySelector, Label, Position, Time};
 use serde::{Deserialize, Serialize};
 
-use super::LaneId;
 use crate::journal::{Applied, Broken, Fence, Member};
 
 /// A leased message, as its consumer is told of it.
@@ -43,9 +42,6 @@ pub(crate) struct Lease {
     pub void: bool,
     pub first_deadline: Time,
     pub request: Option<Label>,
-    /// Where its lane was. Lanes get other ids when they are stored or shrunk.
-    #[serde(skip)]
-    pub lane_hint: LaneId,
     #[serde(skip)]
     pub batch: Batch,
     /// It can no longer be extended.

@@ -110,12 +110,6 @@ impl Lanes {
         self.by_key.find(self.hasher.hash_one(key), |id| self.get(*id).key == *key).copied()
     }
 
-    /// As [`Self::find`], but with no search if the hint is right.
-    pub fn find_at(&self, hint: LaneId, key: &Key) -> Option<LaneId> {
-        let is_right = self.slots.get(hint.0 as usize).and_then(Option::as_ref).is_some_and(|lane| lane.key == *key);
-        if is_right { Some(hint) } else { self.find(key) }
-    }
-
     pub fn with_head(&self, head: Position) -> Option<LaneId> {
         self.heads.get(&head).copied().filter(|id| self.get(*id).head() == Some(head))
     }

@@ -45,7 +45,6 @@ impl Subscription {
                 void: false,
                 first_deadline: deadline,
                 request: request.cloned(),
-                lane_hint: id,
                 batch: Batch { acked: 0, followers: followers.collect() },
                 interrupted: false,
                 holds: None,
@@ -67,8 +66,7 @@ impl Subscription {
     ) -> Applied {
         let (fence, now) = (ending.attempt.fence, context.now);
         let lease = self.leases.get_mut(fence)?;
-        let id = self.lanes.find_at(lease.lane_hint, &lease.key).ok_or(Broken("a lease has no lane"))?;
-        let position = lease.position;
+        let (id, position) = (self.lanes.find(&lease.key).ok_or(Broken("a lease has no lane"))?, lease.position);
         if ending.next != Next::Nothing && self.lanes.get(id).head() != Some(position) {
             return Err(Broken("a leased message is not at the head of its lane"));
         }
