@@ -10,6 +10,7 @@ pub(crate) mod erasing;
 mod filter;
 mod index;
 mod journal;
+mod kept;
 mod message;
 mod plan;
 mod returns;

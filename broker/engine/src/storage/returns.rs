@@ -1,54 +1,15 @@
 //! Messages that a window has given out, kept in case they are nacked. No plan foresees their next turn.
 
-use std::collections::BTreeMap;
-
 use keylane_lanes::{
     Grant,
     journal::{Ending, Fence, Next},
 };
 use keylane_model::Position;
 
-/// What a collection and the allocator add to a message.
-const SLOT_BYTES: usize = 48;
+use super::kept::{Kept, Packed};
+
 /// It takes this part of its window's room, and half of that is for each of its two kinds.
 const SHARE: usize = 4;
-
-pub(super) type Packed = Box<[u8]>;
-
-pub(super) fn weight_of(packed: &Packed) -> usize {
-    SLOT_BYTES + packed.len()
-}
-
-/// Messages in the order of their keys. If there are too many, the first go.
-struct Kept<K> {
-    messages: BTreeMap<K, Packed>,
-    weight: usize,
-}
-
-impl<K> Default for Kept<K> {
-    fn default() -> Self {
-        Self { messages: BTreeMap::new(), weight: 0 }
-    }
-}
-
-impl<K: Ord> Kept<K> {
-    fn add(&mut self, key: K, packed: Packed) {
-        self.weight += weight_of(&packed);
-        self.weight -= self.messages.insert(key, packed).as_ref().map_or(0, weight_of);
-    }
-
-    fn take(&mut self, key: &K) -> Option<Packed> {
-        self.messages.remove(key).inspect(|packed| self.weight -= weight_of(packed))
-    }
-
-    fn cut_to(&mut self, room: usize) {
-        while self.weight > room
-            && let Some((_, first)) = self.messages.pop_first()
-        {
-            self.weight -= weight_of(&first);
-        }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Returns {
@@ -65,7 +26,7 @@ impl Returns {
     }
 
     pub fn weight(&self) -> usize {
-        self.given.weight + self.nacked.weight
+        self.given.weight() + self.nacked.weight()
     }
 
     /// A window's room changes as other windows grow and go.
@@ -86,8 +47,7 @@ impl Returns {
             let is_retried = matches!(next, Next::RetryAt(_));
             self.is_needed |= is_retried;
             let lease = (attempt.fence, Position::default())..=(attempt.fence, Position::MAX);
-            for ((_, position), packed) in self.given.messages.extract_if(lease, |_, _| true) {
-                self.given.weight -= weight_of(&packed);
+            for ((_, position), packed) in self.given.take_all(lease) {
                 if is_retried || position > *head {
                     self.nacked.add(position, packed);
                 }

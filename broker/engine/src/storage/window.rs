@@ -1,6 +1,6 @@
 //! The messages that were read ahead for one subscription, and when to read more.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use keylane_lanes::{
     Grant, Item,
@@ -10,8 +10,9 @@ use keylane_model::Position;
 
 use super::{
     Stored,
+    kept::{Kept, Packed, weight_of},
     plan::{LEGS, Plan, Planner},
-    returns::{Packed, Returns, weight_of},
+    returns::Returns,
 };
 use crate::base::{Answer, decode};
 
@@ -20,8 +21,7 @@ const ROUND: f64 = 1.7;
 
 #[derive(Default)]
 pub(crate) struct Window {
-    messages: BTreeMap<Position, Packed>,
-    weight: usize,
+    messages: Kept<Position>,
     /// Each is sorted.
     legs: VecDeque<Vec<Item>>,
     taken_bytes: usize,
@@ -60,12 +60,14 @@ impl Window {
     }
 
     fn weight_ahead(&self) -> usize {
-        size_of::<Self>() + self.weight + self.legs.iter().map(|leg| size_of_val(&**leg)).sum::<usize>()
+        size_of::<Self>() + self.messages.weight() + self.legs.iter().map(|leg| size_of_val(&**leg)).sum::<usize>()
     }
 
     pub fn take(&mut self, grant: &Grant) -> Answer<Option<Stored>> {
         let position = grant.position;
-        let Some(packed) = self.returns.take(position).or_else(|| self.remove(position)) else { return Ok(None) };
+        let Some(packed) = self.returns.take(position).or_else(|| self.messages.take(&position)) else {
+            return Ok(None);
+        };
         self.taken_bytes += weight_of(&packed);
         let (at, record) = decode("a message", &packed)?;
         self.returns.note_given(grant, packed);
@@ -74,10 +76,6 @@ impl Window {
 
     pub fn note_nacked(&mut self, endings: &[Ending], room: usize) {
         self.returns.note_nacked(endings, room);
-    }
-
-    fn remove(&mut self, position: Position) -> Option<Packed> {
-        self.messages.remove(&position).inspect(|packed| self.weight -= weight_of(packed))
     }
 
     /// It grows by as much as it is used.
@@ -99,7 +97,7 @@ impl Window {
         let has_failed = !missing.is_empty() && missed + unplanned > entries_read.max(entries_read_before);
         if has_failed {
             // What it holds may be wanted so late that it would keep the next legs out.
-            (self.messages, self.weight) = Default::default();
+            self.messages = Kept::default();
         }
         (is_done || has_failed).then(|| Planner {
             held: self.messages.keys().copied().collect(),
@@ -108,7 +106,7 @@ impl Window {
     }
 
     pub fn follow(&mut self, Plan { legs, unwanted }: Plan, room: usize) {
-        unwanted.into_iter().for_each(|position| drop(self.remove(position)));
+        unwanted.into_iter().for_each(|position| drop(self.messages.take(&position)));
         let lasts_until = self.taken_bytes + self.size(room) / LEGS;
         (self.legs, self.round) =
             (legs, Round { lasts_until, entries_read_before: self.round.entries_read, ..Round::default() });
@@ -133,14 +131,12 @@ impl Window {
     }
 
     pub fn add(&mut self, Pass { items, packed, entries_read, .. }: Pass) {
-        let (before, allowed) = (self.weight, bound(&items[..packed.len().min(items.len())]));
+        let (before, allowed) = (self.messages.weight(), bound(&items[..packed.len().min(items.len())]));
         for (position, message) in packed {
-            self.remove(position);
-            self.weight += weight_of(&message);
-            self.messages.insert(position, message);
+            self.messages.add(position, message);
         }
-        if self.weight > before {
-            self.density = Some((self.weight - before) as f64 / allowed as f64);
+        if self.messages.weight() > before {
+            self.density = Some((self.messages.weight() - before) as f64 / allowed as f64);
         }
         self.round.entries_read += entries_read;
     }
@@ -238,7 +234,7 @@ mod tests {
                     ahead += pass.entries_read;
                     window.add(pass);
                 }
-                assert!(window.weight <= room);
+                assert!(window.messages.weight() <= room);
             };
             let missing: Vec<_> = leased.iter().map(|item| item.position()).filter(|it| lacks(window, it)).collect();
             if !missing.is_empty() {
