@@ -21,8 +21,8 @@ pub(super) struct Returns {
 }
 
 impl Returns {
-    pub fn room(&self) -> usize {
-        self.room
+    pub fn share_of(&self, room_of_window: usize) -> usize {
+        if self.is_needed { room_of_window / SHARE } else { 0 }
     }
 
     pub fn weight(&self) -> usize {
@@ -31,7 +31,7 @@ impl Returns {
 
     /// A window's room changes as other windows grow and go.
     pub fn fit(&mut self, room_of_window: usize) {
-        self.room = if self.is_needed { room_of_window / SHARE } else { 0 };
+        self.room = self.share_of(room_of_window);
         self.given.cut_to(self.room / 2);
         self.nacked.cut_to(self.room / 2);
     }
@@ -48,7 +48,7 @@ impl Returns {
             self.is_needed |= is_retried;
             let lease = (attempt.fence, Position::default())..=(attempt.fence, Position::MAX);
             for ((_, position), packed) in self.given.take_all(lease) {
-                if is_retried || position > *head {
+                if is_retried || position != *head {
                     self.nacked.add(position, packed);
                 }
             }

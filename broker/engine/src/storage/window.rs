@@ -80,7 +80,11 @@ impl Window {
 
     /// It grows by as much as it is used.
     fn size(&self, room: usize) -> usize {
-        room.saturating_sub(self.returns.room()).min(self.taken_bytes)
+        self.room_ahead(room).min(self.taken_bytes)
+    }
+
+    fn room_ahead(&self, room: usize) -> usize {
+        room - self.returns.share_of(room)
     }
 
     fn leg_with(&self, position: Position) -> Option<usize> {
@@ -90,7 +94,6 @@ impl Window {
     /// A new plan is due when the last has been carried out, or when reading around it costs as much as a round.
     /// In that case the window starts empty.
     pub fn replan_if_due(&mut self, missing: &[Position], room: usize) -> Option<Planner> {
-        self.returns.fit(room);
         let Round { lasts_until, entries_read, entries_read_before, missed } = self.round;
         let is_done = self.legs.is_empty() && entries_read > 0 && self.taken_bytes >= lasts_until;
         let unplanned = missing.iter().filter(|position| self.leg_with(**position).is_none()).count();
@@ -114,9 +117,10 @@ impl Window {
 
     /// The next legs, as far as they fit. Those that a receive waits for need not wait for the window to grow.
     pub fn next_pass(&mut self, missing: &[Position], room: usize) -> Option<Pass> {
+        self.returns.fit(room);
         let awaited: Vec<_> = missing.iter().map(|position| self.leg_with(*position)).collect();
         let (last_awaited, mut weight) = (awaited.iter().copied().max().flatten(), self.weight_ahead());
-        let (size, room) = (self.size(room), room.saturating_sub(self.returns.room()));
+        let (size, room) = (self.size(room), self.room_ahead(room));
         let fitting = self.legs.iter().enumerate().take_while(|(number, leg)| {
             weight += (bound(leg) as f64 * self.density.unwrap_or(1.0)) as usize;
             weight <= if Some(*number) <= last_awaited { room } else { size }
@@ -305,10 +309,13 @@ mod tests {
         let (window, order, room) = (&mut Window::default(), in_order(), room_for(FITTING));
         window.note_nacked(&retried(&grant(order[0].position())), room);
         deliver(window, FITTING, &order, 5000);
-        let lease = [5000, 5001].map(|place| Grant { fence: u64::MAX, ..grant(order[place].position()) });
-        assert!(lease.iter().all(|grant| window.take(grant).unwrap().is_some()));
-        window.note_nacked(&[ending(&lease[0], Next::Held)], room);
-        assert_eq!(lease.map(|grant| window.take(&grant).unwrap().is_some()), [false, true]);
+        // A head that was redriven or repaired is later in the journal than its followers.
+        for (places, fence) in [([5000, 5001], u64::MAX - 1), ([5003, 5002], u64::MAX)] {
+            let lease = places.map(|place| Grant { fence, ..grant(order[place].position()) });
+            assert!(lease.iter().all(|grant| window.take(grant).unwrap().is_some()));
+            window.note_nacked(&[ending(&lease[0], Next::Held)], room);
+            assert_eq!(lease.map(|grant| window.take(&grant).unwrap().is_some()), [false, true]);
+        }
     }
 
     #[test]
