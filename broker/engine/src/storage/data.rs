@@ -188,7 +188,8 @@ impl StreamData {
     }
 
     async fn message(&self, position: Position) -> Answer<(Stored, Content)> {
-        let stored = self.journal.records(&[position]).await?.remove(0);
+        let entry = self.journal.entry(position.seq()).await?;
+        let stored = Stored::of(&entry, position).ok_or(Refusal::Missing(position.seq()))?;
         let content = self.journal.content(&stored.record.body).await?;
         Ok((stored, content))
     }

@@ -90,8 +90,10 @@ impl Journal {
     }
 
     pub async fn entry(&self, seq: Seq) -> Answer<Arc<Entry>> {
-        let mut found = None;
-        self.visit(&[seq], |entry| found = Some(entry.clone())).await?;
+        let mut found = self.depot.cache.entry(self.stream, seq);
+        if found.is_none() {
+            self.visit(&[seq], |entry| found = Some(entry.clone())).await?;
+        }
         found.ok_or(Refusal::Missing(seq))
     }
 
