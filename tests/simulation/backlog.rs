@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keylane_api::{Operated, Session};
+use keylane_api::{Operated, Relayed, Session};
 use keylane_model::{
     Code, Filter,
     wire::{Ack, Changes, DeliveryStatus, PublishBatch, SubscriptionStats},
@@ -123,10 +123,13 @@ impl Model {
             let messages = numbers.iter().map(|number| draft(caller, habits, *number)).collect();
             let batch = PublishBatch { messages, request_id: Some(caller.request_id()) };
             let publish = async |session: Session| {
-                expecting(&[Code::Overloaded], session.publish_batch(&caller.stream, batch.clone()).await)
+                expecting(
+                    &[Code::Overloaded],
+                    session.publish_batch(&caller.stream, batch.clone()).await.and_then(Relayed::read),
+                )
             };
             let Ok(reply) = caller.insist(publish).await else { return may_be_refused(scene, self.sent.len() / BATCH) };
-            for ((number, sent), stored) in numbers.into_iter().zip(batch.messages).zip(reply.messages) {
+            for ((number, sent), stored) in numbers.into_iter().zip(batch.messages).zip(reply) {
                 if passes(&self.filter, sent.key.as_str(), &sent.headers.clone().unwrap_or_default()) {
                     self.waiting.insert(stored.offset.expect("an offset"), sent.key.to_string());
                 } else {
@@ -291,7 +294,9 @@ async fn drain(subscriber: &Subscriber, max_per_key: Option<u32>, job_has_ended:
             "request_id": caller.request_id(),
         });
         let messages = caller
-            .insist(async |session| session.receive(name, request::<keylane_model::wire::ReceiveSpec>(&receive)).await)
+            .insist(async |session| {
+                session.receive(name, request::<keylane_model::wire::ReceiveSpec>(&receive)).await?.read()
+            })
             .await
             .messages;
         seen.extend(messages.iter().map(|message| (message.key.to_string(), message.offset)));

@@ -70,7 +70,7 @@ impl Consumer<'_> {
         let start = caller.tick();
         for _ in 0..if request.request_id.is_some() { 5 } else { 1 } {
             let (name, sent) = (self.subscription.clone(), request.clone());
-            let (span, outcome) = caller.call(async move |session| session.receive(&name, sent).await).await;
+            let (span, outcome) = caller.call(async move |session| session.receive(&name, sent).await?.read()).await;
             self.note_settles(&to_ack, Action::Ack, span, outcome.as_ref().map(|reply| &reply.acks[..]));
             let Ok(received) = outcome else { continue };
             for got in &received.messages {

@@ -61,7 +61,8 @@ pub async fn carry_out(victim: Option<Victim>, survivors: &mut Scene) -> Option<
     cluster.dice.wait(1000..=survivors.plan.millis / 2).await;
     // It leaves a row to purge, and a pause that must not outlive the subscription.
     intervene(&old, Deed::Pause(prefix("us/")), Value::Null).await;
-    let (_, received) = old.caller.call(async |session| session.receive(&old.name, Receive::default()).await).await;
+    let (_, received) =
+        old.caller.call(async |session| session.receive(&old.name, Receive::default()).await?.read()).await;
     let receipts = received.into_iter().flat_map(|it| it.messages).map(|it| it.receipt).collect();
 
     victim.scene.enter(Phase::Deleting);

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keylane_api::Session;
+use keylane_api::{Relayed, Session};
 use keylane_model::{
     MessageId, StreamSpec, SubscriptionSpec, Time,
     wire::{Ack, PublishBatch, PublishSpec, ReceiptStatus, Receive},
@@ -109,7 +109,8 @@ impl Script {
         let settings = request::<SubscriptionSpec>(&json!({"stream": stream, "lease": "3s"}));
         session.put_subscription(stream, settings).await.expect("a sound broker");
         self.publish("leased", json!({})).await;
-        let received = session.receive(stream, Receive::default()).await.expect("a sound broker");
+        let received =
+            session.receive(stream, Receive::default()).await.and_then(Relayed::read).expect("a sound broker");
         let receipts = Vec::from_iter(received.messages.into_iter().map(|message| message.receipt));
         if what == Stall::EndOfJournal {
             self.crash();

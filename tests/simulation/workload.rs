@@ -50,9 +50,10 @@ pub async fn publish_until(caller: Caller, habits: Habits, until: u64) {
         let batch = PublishBatch { messages, request_id };
         loop {
             let (stream, sent) = (caller.stream.clone(), batch.clone());
-            let (span, outcome) = caller.call(async move |session| session.publish_batch(&stream, sent).await).await;
+            let (span, outcome) =
+                caller.call(async move |session| session.publish_batch(&stream, sent).await?.read()).await;
             for (index, (sent, payload)) in batch.messages.iter().zip(&numbers).enumerate() {
-                let outcome = match outcome.as_ref().map(|reply| reply.messages[index]) {
+                let outcome = match outcome.as_ref().map(|reply| reply[index]) {
                     Ok(wire::Published { id, offset, duplicate }) => {
                         Published::Stored { id: id.to_string(), offset, duplicate }
                     }

@@ -20,7 +20,7 @@ pub use keylane_engine::{
     Node, NodeOptions, PeerError, Peers,
     base::{Account, Budget, Hold, metrics::shed},
     calls::{
-        Dedup, Operated,
+        Dedup, Operated, Relayed, Reply,
         dry_run::Counted,
         itemized::{ReceiveItems, ReceivedItem},
     },

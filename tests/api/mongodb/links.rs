@@ -1,7 +1,9 @@
 //! The link over which one broker forwards small calls to another.
 
-use keylane_tests::{Deployment, Node, Project, Store, Stream, Subscription, column, eventually, eventually_some};
-use serde_json::json;
+use keylane_tests::{
+    Deployment, Node, Project, Store, Stream, Subscription, assert_has, column, eventually, eventually_some, offsets,
+};
+use serde_json::{Value, json};
 
 use crate::race;
 
@@ -48,6 +50,37 @@ fn calls_of_every_size_go_at_once_and_each_gets_its_own_reply() {
     let mut payloads = column(&it.billing.drain(), "payload");
     payloads.sort_by_key(|payload| payload[0].as_u64());
     assert!(payloads == Vec::from_iter((0..16).map(payload)));
+}
+
+#[test]
+#[ignore = "needs MongoDB"]
+fn a_reply_that_is_passed_on_is_the_owners_byte_for_byte() {
+    let it = Linked::start();
+    let batch = r#"{"request_id": "once", "messages": [{"key": "a", "payload": {"Ok": [1.0, "\u00e9é"] }}]}"#;
+    for (path, body) in [
+        (it.stream.path("/messages/batch"), batch),
+        (it.billing.path("/receive"), r#"{"request_id": "once", "wait": "25s"}"#),
+    ] {
+        let [forwarded, direct] = [&it.stream.client, &*it.project].map(|client| client.call("POST", &path, body));
+        assert_eq!(offsets(forwarded.json()["messages"].as_array().unwrap()), [0]);
+        assert_eq!(forwarded.text(), direct.text());
+    }
+}
+
+#[test]
+#[ignore = "needs MongoDB"]
+fn a_forwarded_receive_with_acks_gets_what_is_ready_and_otherwise_waits() {
+    let Linked { stream, billing, .. } = &Linked::start();
+    let exchange = |receipt: &Value| billing.post("/receive", json!({"ack": [receipt], "wait": "25s"})).ok();
+    stream.publish_keys("a a");
+    let second = exchange(&billing.take()["receipt"]);
+    assert_has(second.clone(), json!({"messages": [{"offset": 1}], "acks": [{"status": "ok"}]}));
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| exchange(&second["messages"][0]["receipt"]));
+        eventually("the message is acked", || billing.stats()["backlog"] == 0);
+        stream.publish("a", 2);
+        assert_has(waiting.join().unwrap(), json!({"messages": [{"offset": 2}], "acks": [{"status": "ok"}]}));
+    });
 }
 
 #[test]

@@ -59,7 +59,9 @@ impl Ward {
         self.story.lock().messages.insert(number, sent);
         let step = async |session: keylane_api::Session| {
             session.publish(&sender, request::<PublishSpec>(&json!({"key": number, "payload": 0}))).await?;
-            let Some(got) = session.receive(&sender, Receive::default()).await?.messages.pop() else { return Ok(()) };
+            let Some(got) = session.receive(&sender, Receive::default()).await?.read()?.messages.pop() else {
+                return Ok(());
+            };
             let steps = json!({"steps": [{"receipt": got.receipt, "publish": [message]}]});
             session.steps(&sender, request(&steps)).await.map(drop)
         };
@@ -71,7 +73,8 @@ impl Ward {
         let (caller, dice) = (&self.caller, &self.caller.cluster.dice);
         while caller.goes_on() {
             let receive = Receive { wait: Some(Duration::from_millis(2500)), ..Receive::default() };
-            let (span, reply) = caller.call(async |session| session.receive(&name(subscription), receive).await).await;
+            let (span, reply) =
+                caller.call(async |session| session.receive(&name(subscription), receive).await?.read()).await;
             let Some(got) = reply.ok().and_then(|mut reply| reply.messages.pop()) else { continue };
             dice.wait(0..=*dice.pick(&[0, 20, 600])).await;
             let settled_at = dice.percent(95).then(|| caller.tick());

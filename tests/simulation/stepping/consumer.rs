@@ -58,7 +58,8 @@ async fn receive(stage: &Stage, riding: &mut [Planned]) -> Vec<DeliveryDetails> 
     caller.cluster.tally.add(Event::StepRode, riding.len() as u64);
     let start = caller.tick();
     for _ in 0..if request.request_id.is_some() { 3 } else { 1 } {
-        let (span, reply) = caller.call(async |it| it.receive(&stage.subscription, request.clone()).await).await;
+        let (span, reply) =
+            caller.call(async |it| it.receive(&stage.subscription, request.clone()).await?.read()).await;
         note(stage, riding, span, reply.as_ref().map(|reply| &reply.steps[..]));
         let Ok(received) = reply else { continue };
         for lease in received.messages.chunk_by(|a, b| a.fence == b.fence) {

@@ -2,7 +2,7 @@
 
 use keylane_engine::{
     calls::{
-        Call,
+        Call, Relayed,
         browse::Browse,
         checkpoints::{DeleteCheckpoint, GetCheckpoint, ListCheckpoints},
         consume::{Receive, Settle, has_lost},
@@ -17,8 +17,8 @@ use keylane_model::{
     Code, Duration, MessageId, Name, Permission, Problem,
     wire::{
         self, BatchSpec, BrowseQuery, Checkpoint, CheckpointName, KeyQuery, MessageDetails, NackSpec, Page, PageQuery,
-        PublishSpec, Published, PublishedBatch, ReceiptResults, ReceiveSpec, ReceivedDetails, ScheduledDetails,
-        ScheduledQuery, StepStatus, TimerName, TraceDetails,
+        PublishSpec, Published, ReceiptResults, ReceiveSpec, ReceivedDetails, ScheduledDetails, ScheduledQuery,
+        StepStatus, TimerName, TraceDetails,
     },
 };
 
@@ -30,13 +30,17 @@ impl Session {
         message.validate()?;
         let request_id = message.request_id.take();
         match self.publish_batch(stream, BatchSpec::new(vec![message], request_id)).await {
-            Ok(published) => Ok(published.messages[0]),
+            Ok(published) => Ok(published.read()?[0]),
             Err(problem) => Err(Problem { indexes: Vec::new(), ..problem }),
         }
     }
 
     /// Takes a batch from [`BatchSpec::parse`], which has validated it.
-    pub async fn publish_batch(&self, stream: &Name, batch: impl Into<BatchSpec>) -> Result<PublishedBatch, Problem> {
+    pub async fn publish_batch(
+        &self,
+        stream: &Name,
+        batch: impl Into<BatchSpec>,
+    ) -> Result<Relayed<Vec<Published>>, Problem> {
         let batch = batch.into();
         if batch.messages.iter().any(PublishSpec::names_timers) {
             self.require(Permission::Publish, stream).await?;
@@ -56,8 +60,7 @@ impl Session {
             self.require(Permission::Publish, stream).await?;
             self.node().catalog().require_level("A payload with this first key").await?;
         }
-        let outcome = self.call(Permission::Publish, Named::StreamOrNew(stream), Publish(batch)).await;
-        Ok(PublishedBatch { messages: self.counted(outcome)? })
+        self.counted(self.call(Permission::Publish, Named::StreamOrNew(stream), Publish(batch)).await)
     }
 
     pub async fn checkpoint(&self, stream: &Name, name: CheckpointName) -> Result<Checkpoint, Problem> {
@@ -113,7 +116,11 @@ impl Session {
         self.node().call(&Subject { stream, subscription: None }, &mut Identify(record.position)).await.ok()?
     }
 
-    pub async fn receive(&self, name: &Name, request: impl Into<ReceiveSpec>) -> Result<ReceivedDetails, Problem> {
+    pub async fn receive(
+        &self,
+        name: &Name,
+        request: impl Into<ReceiveSpec>,
+    ) -> Result<Relayed<ReceivedDetails>, Problem> {
         let mut request = request.into();
         let (steps, mut request) = (std::mem::take(&mut request.steps), wire::Receive::from(request));
         request.validate()?;
@@ -131,14 +138,18 @@ impl Session {
             ..request
         });
         let first = receive(request, steps).await?;
+        let Some(rest) = rest.filter(|_| !first.shows_messages()) else { return Ok(first) };
+        let mut first = first.read()?;
         let has_news = has_lost(&first.acks) || first.steps.iter().any(|step| step.status != StepStatus::Ok);
-        let Some(rest) = rest.filter(|_| first.messages.is_empty() && !has_news) else { return Ok(first) };
-        match Box::pin(receive(rest, Vec::new())).await {
-            Ok(later) => Ok(ReceivedDetails::new(later.messages, first.acks, first.steps)),
-            Err(problem) if problem.code == Code::OutcomeUnknown => Err(problem),
-            // The acks took effect, so they are answered. The next receive meets the refusal.
-            Err(_) => Ok(first),
+        if first.messages.is_empty() && !has_news {
+            match Box::pin(receive(rest, Vec::new())).await.and_then(Relayed::read) {
+                Ok(later) => first.messages = later.messages,
+                Err(problem) if problem.code == Code::OutcomeUnknown => return Err(problem),
+                // The acks took effect, so they are answered. The next receive meets the refusal.
+                Err(_) => {}
+            }
         }
+        Ok(Relayed::Made(first))
     }
 
     pub async fn ack(&self, subscription: &Name, request: wire::Ack) -> Result<ReceiptResults, Problem> {

@@ -3,12 +3,13 @@
 use keylane_model::{Duration, Label};
 use serde::{Serialize, de::DeserializeOwned};
 
+use super::Reply;
 use crate::{base::Answer, cluster::Subject, owner::Owner};
 
 pub trait Call: Serialize + DeserializeOwned + Send + Sync {
     /// Brokers of different releases know the call by this name.
     const NAME: &str;
-    type Reply: Serialize + DeserializeOwned + Send;
+    type Reply: Reply;
 
     fn run(&self, owner: &Owner, subject: &Subject) -> impl Future<Output = Answer<Self::Reply>> + Send;
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::{
-    Call,
+    Call, Relayed,
     read_ahead::leased,
     steps::{Vetted, take},
 };
@@ -30,9 +30,9 @@ pub struct Receive {
 
 impl Call for Receive {
     const NAME: &str = "receive";
-    type Reply = ReceivedDetails;
+    type Reply = Relayed<ReceivedDetails>;
 
-    async fn run(&self, owner: &Owner, subject: &Subject) -> Answer<ReceivedDetails> {
+    async fn run(&self, owner: &Owner, subject: &Subject) -> Answer<Self::Reply> {
         let (id, wire::Receive { max_messages, max_per_key, max_keys, wait, consumer, lease, request_id, ack }) =
             (subject.subscription()?, &self.request);
         owner.check_whole()?;
@@ -75,15 +75,15 @@ impl Call for Receive {
             delivery.receipt = owner.signer().sign(id, grant.receipt);
             delivery
         };
-        Ok(ReceivedDetails::new(hand_over(owner, id, lent, per_turn, show).await?, acks, steps))
+        Ok(Relayed::Made(ReceivedDetails::new(hand_over(owner, id, lent, per_turn, show).await?, acks, steps)))
     }
 
     fn writes(&self) -> bool {
         true
     }
 
-    fn may_mislead(&self, received: &ReceivedDetails) -> bool {
-        has_lost(&received.acks)
+    fn may_mislead(&self, received: &Self::Reply) -> bool {
+        received.clone().read().map_or(true, |received| has_lost(&received.acks))
     }
 
     fn waits(&self) -> bool {

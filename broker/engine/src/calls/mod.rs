@@ -21,10 +21,18 @@ pub mod publish;
 mod read_ahead;
 mod record;
 pub mod repair;
+mod reply;
 pub mod scheduled;
 pub mod search;
 pub mod state;
 pub mod steps;
 pub mod trace;
 
-pub use self::{call::Call, drafts::Dedup, life::no_message, operate::Operated, pager::Pager};
+pub use self::{
+    call::Call,
+    drafts::Dedup,
+    life::no_message,
+    operate::Operated,
+    pager::Pager,
+    reply::{Relayed, Reply},
+};

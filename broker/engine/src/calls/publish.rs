@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
-    Call,
+    Call, Relayed,
     drafts::{Dedup, Lookup, drafts, stage, stage_again, unstage_if_refused},
 };
 use crate::{
@@ -37,10 +37,10 @@ enum Decided {
 
 impl Call for Publish {
     const NAME: &str = "publish";
-    type Reply = Vec<Published>;
+    type Reply = Relayed<Vec<Published>>;
 
-    async fn run(&self, owner: &Owner, subject: &Subject) -> Answer<Vec<Published>> {
-        publish(owner, subject, &self.0, None).await
+    async fn run(&self, owner: &Owner, subject: &Subject) -> Answer<Self::Reply> {
+        publish(owner, subject, &self.0, None).await.map(Relayed::Made)
     }
 
     fn writes(&self) -> bool {

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::{PeerError, Peers, supervisor::Supervisor};
 use crate::{
     base::{Answer, Refusal, metrics},
-    calls::Call,
+    calls::{Call, Reply},
     cluster::{HOLD, Placement, Subject},
     owner::Surroundings,
 };
@@ -108,14 +108,12 @@ impl Router {
         };
         let reply = tokio::select! {
             biased;
-            reply = self.peers.send(address, secret, C::NAME, to_json(&(subject, call))) => reply,
+            reply = self.peers.send(address, secret, C::NAME, to_json(0, &(subject, call))) => reply,
             () = owner_changes => return Err(Refusal::unknown("the stream's owner changed")),
             () = self.surroundings.closing.cancelled(), if call.waits() => return Err(Refusal::unknown("this broker is stopping")),
         };
         match reply.inspect_err(|_| membership.suspect(address)) {
-            Ok(json) => {
-                serde_json::from_slice(&json).map_err(|_| Refusal::unknown("the owner's reply is not valid"))?
-            }
+            Ok(answer) => C::Reply::from_peer(&answer),
             Err(PeerError::NotTaken(cause)) => Err(Refusal::Again(format!("its owner at {address} {cause}"))),
             Err(PeerError::Unanswered(cause)) => Err(Refusal::unknown(format_args!("the owner at {address} {cause}"))),
         }
@@ -134,7 +132,7 @@ impl Router {
         }
         let outcome =
             if membership.owns(stream) { self.run_here(&subject, &call).await } else { Err(Refusal::moving()) };
-        Ok(to_json(&outcome))
+        Ok(to_json(outcome.as_ref().map_or(0, Reply::rough_bytes), &outcome))
     }
 
     fn subject(&self, json: &str) -> serde_json::Result<Subject> {
@@ -153,8 +151,8 @@ impl Router {
     }
 }
 
-pub(super) fn to_json(value: &impl Serialize) -> Bytes {
-    let mut json = Vec::with_capacity(SMALL_CALL_BYTES);
+pub(super) fn to_json(rough_bytes: usize, value: &impl Serialize) -> Bytes {
+    let mut json = Vec::with_capacity(SMALL_CALL_BYTES + rough_bytes);
     serde_json::to_writer(&mut json, value).expect("calls and replies are plain data");
     json.into()
 }

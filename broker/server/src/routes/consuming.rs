@@ -1,6 +1,7 @@
 //! Receiving and settling, with or without effects.
 
 use axum::http::StatusCode;
+use keylane_api::Reply as _;
 use keylane_model::{
     Duration, parse,
     wire::{
@@ -39,14 +40,7 @@ async fn receive(Caller(session): Caller, Named(name): Named, Body(body): Body) 
     let request = ReceiveSpec::parse(&body)?;
     admission::receive(request.wait.is_some_and(|wait| wait > Duration::ZERO))?;
     let received = session.receive(&name, request).await?;
-    with_room(StatusCode::OK, rough_size(&received), &received)
-}
-
-fn rough_size(ReceivedDetails { messages, acks, steps, .. }: &ReceivedDetails) -> usize {
-    const DELIVERY_BYTES: usize = 400;
-    const RESULT_BYTES: usize = 80;
-    let json = messages.iter().flat_map(|it| it.state.iter().chain([&it.payload])).map(|it| it.as_json().len());
-    json.sum::<usize>() + messages.len() * DELIVERY_BYTES + (acks.len() + steps.len()) * RESULT_BYTES
+    with_room(StatusCode::OK, received.rough_bytes(), &received)
 }
 
 /// Settle messages as done

@@ -1,6 +1,7 @@
 //! Publishing, and reading a stream's messages.
 
 use axum::http::StatusCode;
+use keylane_api::{Relayed, Reply as _};
 use keylane_model::{
     MessageId, parse,
     wire::{
@@ -9,6 +10,7 @@ use keylane_model::{
         TraceDetails,
     },
 };
+use serde::Serialize;
 use utoipa_axum::routes;
 
 use super::Routes;
@@ -68,9 +70,13 @@ async fn browse(Caller(session): Caller, Named(name): Named, Query(query): Query
     responses((status = 201, body = PublishedBatch)),
 )]
 async fn publish_batch(Caller(session): Caller, Named(name): Named, Body(body): Body) -> Reply {
-    const RESULT_BYTES: usize = 96;
-    let published = session.publish_batch(&name, BatchSpec::parse(&body)?).await?;
-    with_room(StatusCode::CREATED, published.messages.len() * RESULT_BYTES, &published)
+    #[derive(Serialize)]
+    struct Batch {
+        messages: Relayed<Vec<Published>>,
+    }
+
+    let messages = session.publish_batch(&name, BatchSpec::parse(&body)?).await?;
+    with_room(StatusCode::CREATED, messages.rough_bytes(), &Batch { messages })
 }
 
 /// List a stream's checkpoints
