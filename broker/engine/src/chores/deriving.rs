@@ -23,6 +23,7 @@ impl Chore for Deriving {
     const NAME: &str = "deriving";
 
     async fn step(&mut self, owner: &Owner) -> Answer<Option<Time>> {
+        owner.data().derived.linger().await;
         let outcome = owner.data().derive_some(&self.catalog, owner.epoch(), self.bundling).await;
         *owner.data().derived.damage.lock() = outcome.clone().err().filter(|it| matches!(it, Refusal::Damaged(_)));
         let Some(calls_for_bundles) = outcome? else { return Ok(None) };

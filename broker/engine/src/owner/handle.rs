@@ -195,6 +195,11 @@ impl Owner {
         self.while_deriving(self.data.derived.caught_up()).await
     }
 
+    /// The same, without asking for any write to be made sooner.
+    pub(crate) async fn caught_up_at_leisure(&self) -> Answer<()> {
+        self.while_deriving(self.data.derived.caught_up_at_leisure()).await
+    }
+
     /// The same for a reader that has passed the rows of some effects.
     pub(crate) async fn caught_up_but_for(&self, is_behind: impl Fn(&Effect) -> bool) -> Answer<()> {
         self.while_deriving(self.data.derived.caught_up_but_for(is_behind)).await

@@ -1,10 +1,10 @@
 //! The effects that wait to be written as rows.
 //!
-//! A change to a named timer is folded into an earlier one that still waits, so a timer that is re-armed faster than
-//! its rows are written costs one write for many changes. Its rows are then ahead of the mark, though never of the
-//! journal, and the next owner [looks them up](super::inherit).
+//! A change to a named timer lingers, and later ones are folded into it, so a timer that is re-armed often costs one
+//! write for many changes. Its rows are then ahead of the mark, though never of the journal, and the next owner
+//! [looks them up](super::inherit).
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use keylane_lanes::{Effect, STEP, journal::TimerId};
@@ -18,11 +18,15 @@ use crate::base::{Refusal, Signal};
 const BACKLOG_EFFECTS: usize = 12 * STEP;
 /// Firing waits only for its own kind, so that no flood holds it up and it leaves room for calls.
 const BACKLOG_UNSCHEDULED: usize = 4 * STEP;
+/// How long changes of named timers wait, unless another effect follows them, the line is full or a reader needs them.
+const LINGER: Duration = Duration::from_secs(1);
 
 /// The effects that are durable in the journal and not yet written as rows.
 pub(crate) struct Derived {
     line: Mutex<Line>,
     progress: Signal<u64>,
+    /// The effects through this entry do not linger.
+    due_through: Signal<Seq>,
     /// What the last try at writing them could not read.
     pub damage: Mutex<Option<Refusal>>,
 }
@@ -101,13 +105,35 @@ impl Derived {
         let mut line = Line { latest, ..Line::default() };
         effects.into_iter().for_each(|(seq, effect)| line.add(seq, effect));
         line.claimed = line.effects.len();
-        Self { line: Mutex::new(line), progress: Signal::default(), damage: Mutex::default() }
+        let (progress, due_through, damage) = Default::default();
+        let derived = Self { line: Mutex::new(line), progress, due_through, damage };
+        derived.hurry();
+        derived
     }
 
     pub fn add(&self, seq: Seq, effects: Vec<Effect>) {
+        let may_linger = effects.iter().all(|effect| matches!(effect, Effect::Timer { .. }));
         let mut line = self.line.lock();
         effects.into_iter().for_each(|effect| line.add(seq, effect));
         line.latest = seq;
+        drop(line);
+        if !may_linger || !self.has_room() {
+            self.hurry();
+        }
+    }
+
+    /// Ends the lingering of all that is in line.
+    fn hurry(&self) {
+        let latest = self.line.lock().latest;
+        self.due_through.change(|through| *through = latest.max(*through));
+    }
+
+    /// Waits until the first effect in line, if there is one, is to be written.
+    pub async fn linger(&self) {
+        let is_due = |through: &Seq| self.first().is_none_or(|first| first <= *through);
+        if tokio::time::timeout(LINGER, self.due_through.until(is_due)).await.is_err() {
+            self.hurry();
+        }
     }
 
     /// The first entry that has an effect in line.
@@ -164,6 +190,12 @@ impl Derived {
         self.caught_up_but_for(|_| false).await;
     }
 
+    /// The same for a chore that nobody waits for. It lets changes of timers linger.
+    pub async fn caught_up_at_leisure(&self) {
+        let wanted = self.line.lock().latest;
+        self.progress.until(|_| self.through() >= wanted).await;
+    }
+
     /// The same, but for the last of those entries if all its effects are behind the reader. So a chore can read its
     /// next lot while the rows of the last are removed.
     pub async fn caught_up_but_for(&self, is_behind: impl Fn(&Effect) -> bool) {
@@ -173,6 +205,7 @@ impl Derived {
             Some(last - Seq::from(of_last.all(|(_, effect)| is_behind(effect))))
         };
         let Some(wanted) = wanted(&self.line.lock()) else { return };
+        self.hurry();
         self.progress.until(|_| self.through() >= wanted).await;
     }
 
@@ -223,6 +256,7 @@ impl Derived {
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
     use keylane_lanes::journal::Origin;
 
     use super::*;
@@ -255,6 +289,31 @@ mod tests {
         timers.push(7);
         derived.keep_unchanged(&mut timers);
         assert_eq!((timers, derived.through()), (vec![6, 7], 9));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn changes_of_timers_linger_until_something_calls_for_them() {
+        let lingers_after = async |then: fn(&Derived)| {
+            let (derived, start) = (Derived::new(Vec::new(), 1), tokio::time::Instant::now());
+            rearm(&derived, 2);
+            tokio::join!(biased; derived.linger(), async { then(&derived) });
+            // They stay due until they are written.
+            derived.linger().await;
+            start.elapsed()
+        };
+        assert_eq!(lingers_after(|derived| rearm(derived, 3)).await, LINGER);
+        assert_eq!(lingers_after(|it| assert!(it.caught_up_at_leisure().now_or_never().is_none())).await, LINGER);
+        let others: [fn(&Derived); 3] = [
+            |derived| assert!(derived.caught_up().now_or_never().is_none()),
+            |derived| derived.add(3, vec![Effect::Scheduled(Origin { position: Position::start_of(3), due: None })]),
+            |derived| {
+                let cancel = |id| Effect::Timer { id, was: None, now: None };
+                derived.add(3, (0..BACKLOG_EFFECTS as TimerId).map(cancel).collect());
+            },
+        ];
+        for other in others {
+            assert_eq!(lingers_after(other).await, Duration::ZERO);
+        }
     }
 
     #[test]
