@@ -16,7 +16,6 @@ from operator import itemgetter
 from typing import Any, Self
 
 from ._consumer_calls import RECEIVE_MESSAGES, ConsumerCalls, StepsCannotRide
-from ._effects import Recording
 from ._outcomes import blame, to_nack
 from ._reports import report
 from ._runners import Lease, Runner
@@ -135,7 +134,7 @@ class AsyncConsumer:
             for task in (heartbeat, *self._pending):
                 task.cancel()
             for lease in self._leases.values():
-                lease.recording.close()
+                lease.close()
             self._runner.close()
         if self._refusal:
             raise self._refusal
@@ -211,7 +210,7 @@ class AsyncConsumer:
         self._free += slots - len(batches)
         if not self._calls.stopping.done():
             for batch in batches:
-                self._start(Lease(batch, Recording(self._drafter), self._beat))
+                self._start(Lease(self._drafter, batch, self._beat))
         elif batches:
             self._spawn(self._release([batch[-1]["receipt"] for batch in batches]))
 
@@ -236,11 +235,12 @@ class AsyncConsumer:
             return
         if lease.deadline:
             lease.deadline.cancel()
-        effects = lease.recording.close()
-        if raised is None and not lease.recording.is_used:
+        has_effects = lease.close()
+        if raised is None and not has_effects:
             self._acks.append(receipt)
         else:
-            settlement = Settlement(lease.batch, effects, None if raised is None else self._failure(lease, raised))
+            failure = None if raised is None else self._failure(lease, raised)
+            settlement = Settlement(lease.batch, lease.effects(), failure)
             if settlement.has_effects:
                 self._stepping.add(receipt)
             if rider := Rider.of(settlement, self._calls.stream):

@@ -1,13 +1,14 @@
 """What a handler records on its messages, and the step that each message's record becomes."""
 
+import itertools
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ._drafts import Draft, Drafter
 from ._spelling import decode, encode, encode_exactly, plain
-from .types import FollowUp
+from .types import Delivery, FollowUp
 
 _NULL = b"null"
 _ENDED = "the handler has ended, so this effect would be lost; record it before the handler returns"
@@ -28,87 +29,32 @@ class _Cancel(NamedTuple):
     timer: str
 
 
-class Recording:
-    """The effects of one run of a handler, which any thread may add to until it is closed."""
-
-    _refusal: str | None = None
-    is_used = False
-
-    def __init__(self, drafter: Drafter) -> None:
-        self.drafter = drafter
-        self.effects: list[Effects] = []
-        self._lock = threading.Lock()
-
-    def close(self, refusal: str = _ENDED) -> list["Effects"]:
-        """Gives up its list, since a cycle would leave every message's state to the garbage collector."""
-        with self._lock:
-            self._refusal, effects, self.effects = refusal, self.effects, []
-        return effects
-
-    @contextmanager
-    def adding(self) -> Iterator[None]:
-        with self._lock:
-            if self._refusal:
-                raise RuntimeError(self._refusal)
-            self.is_used = True
-            yield
-
-
 class Effects:
-    """Those of one message. It joins its recording as the last, and is false while it has none."""
+    """Those of one message. It is false while it has none."""
 
-    _written: bytes | None = None
+    written: bytes | None = None
     # A newer state than `_state`. Each message decodes its own, so that changing one in place changes no other.
-    _unread: bytes | None = None
+    unread: bytes | None = None
 
-    def __init__(self, recording: Recording, key: str, state: Any) -> None:
-        self.recording = recording
+    def __init__(self, key: str, state: Any) -> None:
         self._key = key
         self._state = state
-        self._calls: list[_Publish | _Cancel] = []
-        recording.effects.append(self)
+        self.calls: list[_Publish | _Cancel] = []
 
     def __bool__(self) -> bool:
-        return bool(self._calls or self._written)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return detached, (self.state,)
+        return bool(self.calls or self.written)
 
     @property
     def state(self) -> Any:
-        if self._unread:
-            self._state, self._unread = decode(self._unread), None
+        if self.unread:
+            self._state, self.unread = decode(self.unread), None
         return self._state
-
-    def publish(self, follow_up: FollowUp, cause: Mapping[str, str]) -> None:
-        draft = self.recording.drafter.follow_up(follow_up, cause)
-        timer, cancel_timers = follow_up.get("timer"), follow_up.get("cancel_timers") or ()
-        if isinstance(cancel_timers, str):
-            raise TypeError("cancel_timers must be a list of names")
-        timer = None if timer is None else _name(timer)
-        call = _Publish(_name(follow_up["stream"]), draft, timer, [*map(_name, cancel_timers)])
-        with self.recording.adding():
-            self._calls.append(call)
-
-    def cancel_timer(self, name: str) -> None:
-        call = _Cancel(_name(name))
-        with self.recording.adding():
-            self._calls.append(call)
-
-    def set_state(self, value: Any) -> None:
-        text = encode_exactly(value)
-        with self.recording.adding():
-            self._written = self._unread = text
-            for later in self.recording.effects[self.recording.effects.index(self) + 1 :]:
-                if later._written:
-                    break
-                later._unread = text
 
     @property
     def needs_stream(self) -> bool:
         """Whether it arms a timer and then cancels one of that name, which is the same one only in its own stream."""
         armed = set()
-        for call in self._calls:
+        for call in self.calls:
             if isinstance(call, _Cancel) and call.timer in armed:
                 return True
             if isinstance(call, _Publish) and call.draft.key == self._key:
@@ -119,8 +65,8 @@ class Effects:
         """`own_stream` is the one that the subscription reads. It may be unknown unless this `needs_stream`."""
         follow_ups, cancelled = self._net(own_stream)
         fields = [b'"receipt":%s' % encode(receipt)]
-        if self._written:
-            fields.append(b'"clear_state":true' if self._written == _NULL else b'"state":%s' % self._written)
+        if self.written:
+            fields.append(b'"clear_state":true' if self.written == _NULL else b'"state":%s' % self.written)
         if cancelled:
             fields.append(b'"cancel_timers":%s' % encode(cancelled))
         if follow_ups:
@@ -131,7 +77,7 @@ class Effects:
         """A step cancels before it publishes, so a timer that the handler went on to cancel must be left out."""
         follow_ups: list[bytes] = []
         cancelled: list[str] = []
-        for call in reversed(self._calls):
+        for call in reversed(self.calls):
             if isinstance(call, _Cancel):
                 cancelled.append(call.timer)
             elif call.timer in cancelled and (call.stream, call.draft.key) == (own_stream, self._key):
@@ -141,11 +87,76 @@ class Effects:
         return follow_ups[::-1], list(dict.fromkeys(reversed(cancelled)))
 
 
-def detached(state: Any = None) -> Effects:
-    """For a message that no consumer will settle."""
-    effects = Effects(Recording(Drafter()), "", state)
-    effects.recording.close(_DETACHED)
-    return effects
+class Recording:
+    """The effects of one run of a handler, which any thread may add to until it is closed.
+
+    A message is named by its index in the batch.
+    """
+
+    _refusal: str | None = None
+    _effects: Sequence[Effects] = ()
+
+    def __init__(self, drafter: Drafter, batch: list[Delivery]) -> None:
+        self.drafter = drafter
+        self.batch = batch
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return detached, ([self.state(index) for index in range(len(self.batch))],)
+
+    def close(self, refusal: str = _ENDED) -> bool:
+        """Says whether it has any effects."""
+        with self._lock:
+            self._refusal = refusal
+        return bool(self._effects)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._refusal is not None
+
+    def effects(self) -> Sequence[Effects]:
+        """Those of each message. Most handlers have none, so they are not kept until the first is added."""
+        return self._effects or [Effects(delivery["key"], delivery.get("state")) for delivery in self.batch]
+
+    def state(self, index: int) -> Any:
+        return self._effects[index].state if self._effects else self.batch[index].get("state")
+
+    def set_state(self, index: int, value: Any) -> None:
+        text = encode_exactly(value)
+        with self._adding() as effects:
+            effects[index].written = effects[index].unread = text
+            for later in itertools.takewhile(lambda it: not it.written, effects[index + 1 :]):
+                later.unread = text
+
+    def publish(self, index: int, follow_up: FollowUp, cause: Mapping[str, str]) -> None:
+        draft = self.drafter.follow_up(follow_up, cause)
+        timer, cancel_timers = follow_up.get("timer"), follow_up.get("cancel_timers") or ()
+        if isinstance(cancel_timers, str):
+            raise TypeError("cancel_timers must be a list of names")
+        timer = None if timer is None else _name(timer)
+        call = _Publish(_name(follow_up["stream"]), draft, timer, [*map(_name, cancel_timers)])
+        with self._adding() as effects:
+            effects[index].calls.append(call)
+
+    def cancel_timer(self, index: int, name: str) -> None:
+        call = _Cancel(_name(name))
+        with self._adding() as effects:
+            effects[index].calls.append(call)
+
+    @contextmanager
+    def _adding(self) -> Iterator[Sequence[Effects]]:
+        with self._lock:
+            if self._refusal:
+                raise RuntimeError(self._refusal)
+            self._effects = self.effects()
+            yield self._effects
+
+
+def detached(states: Sequence[Any] = (None,)) -> Recording:
+    """For messages that no consumer will settle."""
+    recording = Recording(Drafter(), cast(list[Delivery], [{"state": state} for state in states]))
+    recording.close(_DETACHED)
+    return recording
 
 
 def _name(value: object) -> str:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar, Unpack
 
-from ._effects import Effects, Recording, detached
+from ._effects import Recording, detached
 from ._payloads import unwrap
-from .types import Delivery, PublishOptions
+from .types import FollowUp, PublishOptions
 
 _Event = TypeVar("_Event", threading.Event, asyncio.Event)
 _parse_time = datetime.fromisoformat
@@ -54,7 +54,8 @@ class _Message(Generic[_Event]):
     lease_lost: _Event
     """Set if the lease is lost, or the handler's time is up. Another consumer may then have the message."""
     content_type: str | None = field(default=None, kw_only=True)
-    _effects: Effects = field(default_factory=detached, kw_only=True, repr=False, compare=False)
+    _recording: Recording = field(default_factory=detached, kw_only=True, repr=False, compare=False)
+    _index: int = field(default=0, kw_only=True, repr=False, compare=False)
 
     @property
     def traceparent(self) -> str | None:
@@ -67,34 +68,33 @@ class _Message(Generic[_Event]):
 
         Changing the value in place stores nothing: pass it to `set_state`.
         """
-        return self._effects.state
+        return self._recording.state(self._index)
 
     def set_state(self, value: Any) -> None:
         """Replaces the key's state with any JSON value. `None` clears it.
 
         Like the other effects, it happens with the ack, and not at all if the handler fails.
         """
-        self._effects.set_state(value)
+        self._recording.set_state(self._index, value)
 
     def clear_state(self) -> None:
-        self._effects.set_state(None)
+        self.set_state(None)
 
     def publish(
         self, stream: str, payload: Any, *, key: str | int | None = None, **options: Unpack[PublishOptions]
     ) -> None:
         """Publishes a follow-up with the ack, under this message's key unless it is given another."""
-        self._effects.publish(
-            {"stream": stream, "key": self.key if key is None else key, "payload": payload, **options}, self.headers
-        )
+        follow_up: FollowUp = {"stream": stream, "key": self.key if key is None else key, "payload": payload, **options}
+        self._recording.publish(self._index, follow_up, self.headers)
 
     def cancel_timer(self, name: str) -> None:
         """Cancels a timer of this key, in the stream that the subscription reads. One that has fired still arrives."""
-        self._effects.cancel_timer(name)
+        self._recording.cancel_timer(self._index, name)
 
     @classmethod
-    def _of(cls, deliveries: list[Delivery], recording: Recording, lease_lost: _Event) -> list[Self]:
+    def _of(cls, recording: Recording, lease_lost: _Event) -> list[Self]:
         messages: list[Self] = []
-        for delivery in deliveries:
+        for delivery in recording.batch:
             # Every message pays for this, so it skips the call of `__init__` with its keywords.
             message = object.__new__(cls)
             message.id = delivery["id"]
@@ -107,7 +107,8 @@ class _Message(Generic[_Event]):
             message.fence = delivery["fence"]
             message.lease_lost = lease_lost
             message.content_type = delivery.get("content_type")
-            message._effects = Effects(recording, message.key, delivery.get("state"))
+            message._recording = recording
+            message._index = len(messages)
             messages.append(message)
         return messages
 

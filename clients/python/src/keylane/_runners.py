@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import CoroutineType
 from typing import Protocol, TypeVar
 
+from ._drafts import Drafter
 from ._effects import Recording
 from ._handling import Handler, Handling
 from ._messages import AsyncFlag, AsyncMessage, Flag, Message
@@ -18,18 +19,17 @@ from .types import Delivery
 _Handler = TypeVar("_Handler")
 
 
-class Lease:
+class Lease(Recording):
     """The messages of one key, from when they come until their handler has ended."""
 
     lost: threading.Event | asyncio.Event
     """The event that the handler watches."""
     deadline: asyncio.TimerHandle | None = None
 
-    def __init__(self, batch: list[Delivery], recording: Recording, beat: int) -> None:
-        self.batch = batch
+    def __init__(self, drafter: Drafter, batch: list[Delivery], beat: int) -> None:
+        Recording.__init__(self, drafter, batch)
         # The last one acks, extends or releases the whole lease.
         self.receipt = batch[-1]["receipt"]
-        self.recording = recording
         self.confirmed_at_beat = beat
 
 
@@ -75,7 +75,7 @@ class Tasks:
 
     def start(self, lease: Lease) -> None:
         lease.lost = lost = AsyncFlag()
-        handling = self._handle(lease, AsyncMessage._of(lease.batch, lease.recording, lost))
+        handling = self._handle(lease, AsyncMessage._of(lease, lost))
         # Not `create_task`: with an eager task factory, the handler could run before it is recorded.
         self._tasks[lease] = asyncio.Task(handling, loop=self._loop, name="keylane-handler")
 
@@ -140,7 +140,7 @@ class Threads:
             self._threads.add(thread)
             thread.start()
         lease.lost = lost = Flag()
-        self._jobs.put((lease, Message._of(lease.batch, lease.recording, lost)))
+        self._jobs.put((lease, Message._of(lease, lost)))
 
     def cancel(self, lease: Lease) -> None:
         """Its event is all that can tell a thread."""

@@ -30,7 +30,7 @@ class Failure(NamedTuple):
 
 
 class Settlement:
-    def __init__(self, batch: list[Delivery], effects: list[Effects], failure: Failure | None) -> None:
+    def __init__(self, batch: list[Delivery], effects: Sequence[Effects], failure: Failure | None) -> None:
         self.batch, self.failure = batch, failure
         self._effects = effects[: failure.message] if failure else effects
 

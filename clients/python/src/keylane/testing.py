@@ -62,10 +62,10 @@ class Effects:
 
 
 class _Rehearsal(Recording):
-    def __init__(self, options: MessageOptions) -> None:
-        super().__init__(Drafter(options.get("codec")))
-        self.state, self.stream = _through_json(options.get("state")), options.get("stream")
-        self.kept = self.effects
+    def __init__(self, batch: list[Delivery], options: MessageOptions) -> None:
+        super().__init__(Drafter(options.get("codec")), batch)
+        self.first_state, self.stream = _through_json(options.get("state")), options.get("stream")
+        self.acked = len(batch)
 
 
 def message(payload: Any = None, **options: Unpack[MessageOptions]) -> Message:
@@ -78,11 +78,11 @@ def async_message(payload: Any = None, **options: Unpack[MessageOptions]) -> Asy
 
 def batch(payloads: Iterable[Any], **options: Unpack[MessageOptions]) -> list[Message]:
     """Consecutive messages of one key."""
-    return Message._of(*_make_up(list(payloads), options), Flag())
+    return Message._of(_make_up(list(payloads), options), Flag())
 
 
 def async_batch(payloads: Iterable[Any], **options: Unpack[MessageOptions]) -> list[AsyncMessage]:
-    return AsyncMessage._of(*_make_up(list(payloads), options), AsyncFlag())
+    return AsyncMessage._of(_make_up(list(payloads), options), AsyncFlag())
 
 
 def run(handler: Callable[[_Input], object], given: _Input) -> Effects:
@@ -101,10 +101,11 @@ async def run_async(handler: Callable[[_AsyncInput], object], given: _AsyncInput
 def effects_of(given: _Given) -> Effects:
     """What has been recorded on a message or its batch. After a run that failed, only that of the acked messages."""
     rehearsal = _rehearsal_of(given)
-    if rehearsal.stream is None and any(effects.needs_stream for effects in rehearsal.kept):
+    kept = rehearsal.effects()[: rehearsal.acked]
+    if rehearsal.stream is None and any(effects.needs_stream for effects in kept):
         raise ValueError("the handler arms a timer and then cancels that name, so make its message with stream=")
-    steps = [decode(effects.step("", rehearsal.stream)) for effects in rehearsal.kept]
-    states = [rehearsal.state, *(step.get("state") for step in steps if "state" in step or "clear_state" in step)]
+    steps = [decode(effects.step("", rehearsal.stream)) for effects in kept]
+    states = [rehearsal.first_state, *(step.get("state") for step in steps if "state" in step or "clear_state" in step)]
     return Effects(
         state=states[-1],
         published=[
@@ -117,25 +118,25 @@ def effects_of(given: _Given) -> Effects:
 @contextmanager
 def _running(given: _Given) -> Iterator[None]:
     rehearsal = _rehearsal_of(given)
-    if not rehearsal.effects:
+    if rehearsal.is_closed:
         raise ValueError("a handler has already run on this message; make a new one")
     try:
         yield
     except BaseException as raised:
-        rehearsal.kept = rehearsal.kept[: blame(raised, len(rehearsal.kept))[0]]
+        rehearsal.acked = blame(raised, len(rehearsal.batch))[0]
         raise
     finally:
         rehearsal.close()
 
 
 def _rehearsal_of(given: _Given) -> _Rehearsal:
-    recordings = {one._effects.recording for one in (given if isinstance(given, Sequence) else [given])}
+    recordings = {one._recording for one in (given if isinstance(given, Sequence) else [given])}
     if len(recordings) != 1 or not isinstance(rehearsal := recordings.pop(), _Rehearsal):
         raise ValueError("give one message that keylane.testing made, or one batch")
     return rehearsal
 
 
-def _make_up(payloads: list[Any], options: MessageOptions) -> tuple[list[Delivery], _Rehearsal]:
+def _make_up(payloads: list[Any], options: MessageOptions) -> _Rehearsal:
     if unknown := options.keys() - MessageOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if not payloads:
@@ -158,7 +159,7 @@ def _make_up(payloads: list[Any], options: MessageOptions) -> tuple[list[Deliver
         }
         for offset, payload in enumerate(payloads)
     ]
-    return cast(list[Delivery], deliveries), _Rehearsal(options)
+    return _Rehearsal(cast(list[Delivery], deliveries), options)
 
 
 def _shown(holder: Any, codec: Codec | None) -> Any:
