@@ -45,7 +45,11 @@ impl Checkpoints {
         let (store, written_bytes) = (&*owner.data().depot.store, owner.written_bytes());
         let (header, state) = owner.peek(snapshot::take).await?;
         // A recovery from this snapshot will not see the effects of the entries before it.
-        owner.caught_up_at_leisure().await?;
+        if owner.wants_snapshot() {
+            owner.caught_up().await?;
+        } else {
+            owner.caught_up_at_leisure().await?;
+        }
         snapshot::write(store, owner.id(), owner.data().depot.environment.random(), header, state).await?;
         (self.older, self.newer, self.written_bytes) = (self.newer, header, written_bytes);
         snapshot::remove_before(store, owner.id(), self.older.seq).await?;
@@ -62,7 +66,7 @@ impl Checkpoints {
         let raised = raise(&self.floors);
         if raised != self.floors {
             // Messages that have left the log may still be on their way to the DLQ.
-            owner.caught_up_at_leisure().await?;
+            owner.caught_up().await?;
             let update = |stored: Option<Floors>| Some(raise(stored.as_ref().unwrap_or(&raised)));
             self.catalog.update(&owner.id().to_string(), update).await?;
             self.floors = raised;

@@ -10,6 +10,7 @@ use foldhash::{HashMap, HashSet};
 use keylane_lanes::{Effect, STEP, journal::TimerId};
 use keylane_model::{Position, Seq, Time};
 use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
 
 use super::{Turn, turn};
 use crate::base::{Refusal, Signal};
@@ -19,7 +20,7 @@ const BACKLOG_EFFECTS: usize = 12 * STEP;
 /// Firing waits only for its own kind, so that no flood holds it up and it leaves room for calls.
 const BACKLOG_UNSCHEDULED: usize = 4 * STEP;
 /// How long changes of named timers wait, unless another effect follows them, the line is full or a reader needs them.
-const LINGER: Duration = Duration::from_secs(1);
+const LONGEST_LINGER: Duration = Duration::from_secs(1);
 
 /// The effects that are durable in the journal and not yet written as rows.
 pub(crate) struct Derived {
@@ -46,6 +47,8 @@ struct Line {
     unscheduled: usize,
     /// The earliest time that was scheduled since it was last taken.
     soonest: Option<Time>,
+    /// When the first change came that is not due yet.
+    lingers_since: Option<Instant>,
 }
 
 /// What the rows of scheduled messages may not show yet.
@@ -116,6 +119,7 @@ impl Derived {
         let mut line = self.line.lock();
         effects.into_iter().for_each(|effect| line.add(seq, effect));
         line.latest = seq;
+        line.lingers_since.get_or_insert_with(Instant::now);
         drop(line);
         if !may_linger || !self.has_room() {
             self.hurry();
@@ -124,14 +128,18 @@ impl Derived {
 
     /// Ends the lingering of all that is in line.
     fn hurry(&self) {
-        let latest = self.line.lock().latest;
+        let mut line = self.line.lock();
+        line.lingers_since = None;
+        let latest = line.latest;
+        drop(line);
         self.due_through.change(|through| *through = latest.max(*through));
     }
 
     /// Waits until the first effect in line, if there is one, is to be written.
     pub async fn linger(&self) {
         let is_due = |through: &Seq| self.first().is_none_or(|first| first <= *through);
-        if tokio::time::timeout(LINGER, self.due_through.until(is_due)).await.is_err() {
+        let since = self.line.lock().lingers_since.unwrap_or_else(Instant::now);
+        if timeout_at(since + LONGEST_LINGER, self.due_through.until(is_due)).await.is_err() {
             self.hurry();
         }
     }
@@ -190,7 +198,7 @@ impl Derived {
         self.caught_up_but_for(|_| false).await;
     }
 
-    /// The same for a chore that nobody waits for. It lets changes of timers linger.
+    /// The same for work that nobody waits for. It lets changes of timers linger.
     pub async fn caught_up_at_leisure(&self) {
         let wanted = self.line.lock().latest;
         self.progress.until(|_| self.through() >= wanted).await;
@@ -294,15 +302,18 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn changes_of_timers_linger_until_something_calls_for_them() {
         let lingers_after = async |then: fn(&Derived)| {
-            let (derived, start) = (Derived::new(Vec::new(), 1), tokio::time::Instant::now());
+            let (derived, start) = (Derived::new(Vec::new(), 1), Instant::now());
             rearm(&derived, 2);
             tokio::join!(biased; derived.linger(), async { then(&derived) });
             // They stay due until they are written.
             derived.linger().await;
             start.elapsed()
         };
-        assert_eq!(lingers_after(|derived| rearm(derived, 3)).await, LINGER);
-        assert_eq!(lingers_after(|it| assert!(it.caught_up_at_leisure().now_or_never().is_none())).await, LINGER);
+        assert_eq!(lingers_after(|derived| rearm(derived, 3)).await, LONGEST_LINGER);
+        assert_eq!(
+            lingers_after(|it| assert!(it.caught_up_at_leisure().now_or_never().is_none())).await,
+            LONGEST_LINGER
+        );
         let others: [fn(&Derived); 3] = [
             |derived| assert!(derived.caught_up().now_or_never().is_none()),
             |derived| derived.add(3, vec![Effect::Scheduled(Origin { position: Position::start_of(3), due: None })]),
@@ -314,6 +325,16 @@ mod tests {
         for other in others {
             assert_eq!(lingers_after(other).await, Duration::ZERO);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_that_comes_during_a_write_lingers_no_longer_for_that() {
+        let (derived, start) = (Derived::new([(2, change(None, Some(2)))].into(), 2), Instant::now());
+        rearm(&derived, 3);
+        tokio::time::sleep(LONGEST_LINGER / 2).await;
+        derived.written_first(1);
+        derived.linger().await;
+        assert_eq!(start.elapsed(), LONGEST_LINGER);
     }
 
     #[test]
