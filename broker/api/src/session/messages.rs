@@ -138,7 +138,10 @@ impl Session {
             ..request
         });
         let first = receive(request, steps).await?;
-        let Some(rest) = rest.filter(|_| !first.shows_messages()) else { return Ok(first) };
+        let Some(rest) = rest else { return Ok(first) };
+        if first.surely_has_messages() {
+            return Ok(first);
+        }
         let mut first = first.read()?;
         let has_news = has_lost(&first.acks) || first.steps.iter().any(|step| step.status != StepStatus::Ok);
         if first.messages.is_empty() && !has_news {
@@ -149,7 +152,7 @@ impl Session {
                 Err(_) => {}
             }
         }
-        Ok(Relayed::Made(first))
+        Ok(first.into())
     }
 
     pub async fn ack(&self, subscription: &Name, request: wire::Ack) -> Result<ReceiptResults, Problem> {

@@ -75,7 +75,7 @@ impl Call for Receive {
             delivery.receipt = owner.signer().sign(id, grant.receipt);
             delivery
         };
-        Ok(Relayed::Made(ReceivedDetails::new(hand_over(owner, id, lent, per_turn, show).await?, acks, steps)))
+        Ok(ReceivedDetails::new(hand_over(owner, id, lent, per_turn, show).await?, acks, steps).into())
     }
 
     fn writes(&self) -> bool {

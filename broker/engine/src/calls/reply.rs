@@ -13,7 +13,7 @@ pub trait Reply: Serialize + Send + Sized {
     /// Takes the JSON of an [`Answer`].
     fn from_peer(answer: &[u8]) -> Answer<Self>;
 
-    /// About how long its JSON is, if that can be much. A buffer that had to grow would be copied again and again.
+    /// For a [`Relayed`] one, about how long its JSON is. A buffer that had to grow would be copied again and again.
     fn rough_bytes(&self) -> usize {
         0
     }
@@ -32,7 +32,10 @@ fn read<T: DeserializeOwned>(json: &[u8]) -> Answer<T> {
 /// A reply that grows with a batch, and that front ends mostly just pass on.
 #[derive(Clone, Debug)]
 pub enum Relayed<T> {
-    Made(T),
+    Made {
+        reply: T,
+        rough_bytes: usize,
+    },
     /// Its owner's JSON.
     Unread(String),
 }
@@ -40,17 +43,17 @@ pub enum Relayed<T> {
 impl<T: DeserializeOwned> Relayed<T> {
     pub fn read(self) -> Result<T, Problem> {
         match self {
-            Self::Made(reply) => Ok(reply),
+            Self::Made { reply, .. } => Ok(reply),
             Self::Unread(json) => Ok(read(json.as_bytes())?),
         }
     }
 }
 
 impl Relayed<ReceivedDetails> {
-    /// It does not read the reply, so it may miss them.
-    pub fn shows_messages(&self) -> bool {
+    /// It does not read the reply, so only `true` is certain.
+    pub fn surely_has_messages(&self) -> bool {
         match self {
-            Self::Made(received) => !received.messages.is_empty(),
+            Self::Made { reply, .. } => !reply.messages.is_empty(),
             Self::Unread(json) => json.starts_with(r#"{"messages":[{"#),
         }
     }
@@ -59,45 +62,41 @@ impl Relayed<ReceivedDetails> {
 impl<T: Serialize> Serialize for Relayed<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Made(reply) => reply.serialize(serializer),
+            Self::Made { reply, .. } => reply.serialize(serializer),
             Self::Unread(json) => serialize_verbatim(json, serializer),
         }
     }
 }
 
-impl<T: Reply + Bulky> Reply for Relayed<T> {
+impl<T: Reply + Into<Self>> Reply for Relayed<T> {
     fn from_peer(answer: &[u8]) -> Answer<Self> {
         let reply = str::from_utf8(answer).ok().and_then(|json| json.strip_prefix(r#"{"Ok":"#)?.strip_suffix('}'));
-        reply.map_or_else(|| T::from_peer(answer).map(Self::Made), |json| Ok(Self::Unread(json.into())))
+        reply.map_or_else(|| T::from_peer(answer).map(T::into), |json| Ok(Self::Unread(json.into())))
     }
 
     fn rough_bytes(&self) -> usize {
         match self {
-            Self::Made(reply) => reply.bulk(),
+            Self::Made { rough_bytes, .. } => *rough_bytes,
             Self::Unread(json) => json.len(),
         }
     }
 }
 
-pub trait Bulky {
-    /// As [`Reply::rough_bytes`].
-    fn bulk(&self) -> usize;
-}
-
-impl Bulky for Vec<Published> {
-    fn bulk(&self) -> usize {
+impl From<Vec<Published>> for Relayed<Vec<Published>> {
+    fn from(reply: Vec<Published>) -> Self {
         const PUBLISHED_BYTES: usize = 96;
-        self.len() * PUBLISHED_BYTES
+        Self::Made { rough_bytes: reply.len() * PUBLISHED_BYTES, reply }
     }
 }
 
-impl Bulky for ReceivedDetails {
-    fn bulk(&self) -> usize {
+impl From<ReceivedDetails> for Relayed<ReceivedDetails> {
+    fn from(reply: ReceivedDetails) -> Self {
         const DELIVERY_BYTES: usize = 400;
         const RESULT_BYTES: usize = 80;
-        let Self { messages, acks, steps, .. } = self;
+        let ReceivedDetails { messages, acks, steps, .. } = &reply;
         let json = messages.iter().flat_map(|it| it.state.iter().chain([&it.payload])).map(|it| it.as_json().len());
-        json.sum::<usize>() + messages.len() * DELIVERY_BYTES + (acks.len() + steps.len()) * RESULT_BYTES
+        let rest = messages.len() * DELIVERY_BYTES + (acks.len() + steps.len()) * RESULT_BYTES;
+        Self::Made { rough_bytes: json.sum::<usize>() + rest, reply }
     }
 }
 
@@ -114,7 +113,7 @@ mod tests {
     );
 
     fn from_owner(answer: Answer<ReceivedDetails>) -> Answer<Relayed<ReceivedDetails>> {
-        Relayed::from_peer(&serde_json::to_vec(&answer.map(Relayed::Made)).unwrap())
+        Relayed::from_peer(&serde_json::to_vec(&answer.map(Relayed::from)).unwrap())
     }
 
     #[test]
@@ -123,7 +122,7 @@ mod tests {
             let json = format!(r#"{{"messages":[{messages}],"acks":[],"steps":[]}}"#);
             let relayed = from_owner(Ok(serde_json::from_str(&json).unwrap())).unwrap();
             assert!(matches!(relayed, Relayed::Unread(_)));
-            assert_eq!(relayed.shows_messages(), !messages.is_empty());
+            assert_eq!(relayed.surely_has_messages(), !messages.is_empty());
             assert_eq!(serde_json::to_string(&relayed).unwrap(), json);
             assert_eq!(serde_json::to_string(&relayed.read().unwrap()).unwrap(), json);
         }
