@@ -1,6 +1,7 @@
 """What only Python can do with effects, and `keylane.testing`."""
 
 import asyncio
+import copy
 import dataclasses
 import pickle
 import threading
@@ -116,13 +117,21 @@ def test_a_value_is_recorded_as_it_was_at_the_call():
 def test_a_message_that_no_consumer_will_settle_refuses_effects():
     message = testing.message(state=1)
     dataclasses.replace(message, payload="decoded").set_state(2)
-    copy = pickle.loads(pickle.dumps(message))
+    pickled = pickle.loads(pickle.dumps(message))
     by_hand = Message("id", 0, "ann", None, {}, datetime.now(UTC), 1, 1, threading.Event())
 
-    assert (copy.state, by_hand.state) == (2, None)
-    for detached in (copy, by_hand):
+    assert (pickled.state, by_hand.state) == (2, None)
+    for detached in (pickled, by_hand):
         with pytest.raises(RuntimeError, match="would be lost"):
             detached.set_state(3)
+
+
+def test_a_copy_of_a_message_takes_its_own_state_and_no_other_of_its_batch():
+    alone, (first, *_, last) = testing.message(state="x" * 1000), testing.batch([None] * 100, state="x" * 1000)
+    assert len(pickle.dumps(last)) < 2 * len(pickle.dumps(alone))
+
+    copy.copy(first).set_state("set")
+    assert (first.state, last.state, copy.deepcopy(last).state) == ("set", "set", "set")
 
 
 def test_steps_by_hand_are_checked_and_get_the_trace_context_of_the_callers_thread(api):

@@ -134,7 +134,7 @@ class AsyncConsumer:
             for task in (heartbeat, *self._pending):
                 task.cancel()
             for lease in self._leases.values():
-                lease.close()
+                lease.recording.close()
             self._runner.close()
         if self._refusal:
             raise self._refusal
@@ -235,12 +235,12 @@ class AsyncConsumer:
             return
         if lease.deadline:
             lease.deadline.cancel()
-        has_effects = lease.close()
-        if raised is None and not has_effects:
+        lease.recording.close()
+        if raised is None and not lease.recording.effects:
             self._acks.append(receipt)
         else:
             failure = None if raised is None else self._failure(lease, raised)
-            settlement = Settlement(lease.batch, lease.effects(), failure)
+            settlement = Settlement(lease.batch, lease.recording.filled(), failure)
             if settlement.has_effects:
                 self._stepping.add(receipt)
             if rider := Rider.of(settlement, self._calls.stream):

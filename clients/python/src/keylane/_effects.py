@@ -4,13 +4,14 @@ import itertools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from ._drafts import Draft, Drafter
 from ._spelling import decode, encode, encode_exactly, plain
-from .types import Delivery, FollowUp
+from .types import FollowUp
 
 _NULL = b"null"
+_UNSET = object()
 _ENDED = "the handler has ended, so this effect would be lost; record it before the handler returns"
 _DETACHED = (
     "this message is a copy or was made by hand, so the effect would be lost; "
@@ -33,22 +34,22 @@ class Effects:
     """Those of one message. It is false while it has none."""
 
     written: bytes | None = None
-    # A newer state than `_state`. Each message decodes its own, so that changing one in place changes no other.
+    # A state that this message or an earlier one has set. Each decodes its own, so that changing one in place
+    # changes no other.
     unread: bytes | None = None
+    _read: Any = _UNSET
 
-    def __init__(self, key: str, state: Any) -> None:
+    def __init__(self, key: str) -> None:
         self._key = key
-        self._state = state
         self.calls: list[_Publish | _Cancel] = []
 
     def __bool__(self) -> bool:
         return bool(self.calls or self.written)
 
-    @property
-    def state(self) -> Any:
+    def state(self, delivered: Any) -> Any:
         if self.unread:
-            self._state, self.unread = decode(self.unread), None
-        return self._state
+            self._read, self.unread = decode(self.unread), None
+        return delivered if self._read is _UNSET else self._read
 
     @property
     def needs_stream(self) -> bool:
@@ -94,32 +95,33 @@ class Recording:
     """
 
     _refusal: str | None = None
-    _effects: Sequence[Effects] = ()
+    effects: Sequence[Effects] = ()
+    """Those of each message. Most handlers have none, so it is empty until the first is added."""
 
-    def __init__(self, drafter: Drafter, batch: list[Delivery]) -> None:
+    def __init__(self, drafter: Drafter, key: str, count: int) -> None:
         self.drafter = drafter
-        self.batch = batch
+        self.key = key
+        self.count = count
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return detached, ([self.state(index) for index in range(len(self.batch))],)
+        return detached, ()
 
-    def close(self, refusal: str = _ENDED) -> bool:
-        """Says whether it has any effects."""
+    def close(self, refusal: str = _ENDED) -> None:
         with self._lock:
             self._refusal = refusal
-        return bool(self._effects)
 
     @property
     def is_closed(self) -> bool:
         return self._refusal is not None
 
-    def effects(self) -> Sequence[Effects]:
-        """Those of each message. Most handlers have none, so they are not kept until the first is added."""
-        return self._effects or [Effects(delivery["key"], delivery.get("state")) for delivery in self.batch]
+    def filled(self) -> Sequence[Effects]:
+        """`effects`, with a member for each message even if none was added."""
+        return self.effects or [Effects(self.key) for _ in range(self.count)]
 
-    def state(self, index: int) -> Any:
-        return self._effects[index].state if self._effects else self.batch[index].get("state")
+    def state(self, index: int, delivered: Any) -> Any:
+        with self._lock:
+            return self.effects[index].state(delivered) if self.effects else delivered
 
     def set_state(self, index: int, value: Any) -> None:
         text = encode_exactly(value)
@@ -148,13 +150,13 @@ class Recording:
         with self._lock:
             if self._refusal:
                 raise RuntimeError(self._refusal)
-            self._effects = self.effects()
-            yield self._effects
+            self.effects = self.filled()
+            yield self.effects
 
 
-def detached(states: Sequence[Any] = (None,)) -> Recording:
-    """For messages that no consumer will settle."""
-    recording = Recording(Drafter(), cast(list[Delivery], [{"state": state} for state in states]))
+def detached() -> Recording:
+    """For a message that no consumer will settle."""
+    recording = Recording(Drafter(), "", 1)
     recording.close(_DETACHED)
     return recording
 

@@ -4,11 +4,11 @@ import asyncio
 import threading
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, Self, TypeVar, Unpack
+from typing import Any, Generic, Self, TypeVar, Unpack, cast
 
 from ._effects import Recording, detached
 from ._payloads import unwrap
-from .types import FollowUp, PublishOptions
+from .types import Delivery, FollowUp, PublishOptions
 
 _Event = TypeVar("_Event", threading.Event, asyncio.Event)
 _parse_time = datetime.fromisoformat
@@ -56,6 +56,12 @@ class _Message(Generic[_Event]):
     content_type: str | None = field(default=None, kw_only=True)
     _recording: Recording = field(default_factory=detached, kw_only=True, repr=False, compare=False)
     _index: int = field(default=0, kw_only=True, repr=False, compare=False)
+    _state: Any = field(default=None, kw_only=True, repr=False, compare=False)
+
+    def __getstate__(self) -> object:
+        """A copy that is pickled has no effects, so it takes the state as it is now."""
+        attributes, slots = cast(tuple[object, dict[str, Any]], object.__getstate__(self))
+        return attributes, slots | {"_state": self.state}
 
     @property
     def traceparent(self) -> str | None:
@@ -68,7 +74,7 @@ class _Message(Generic[_Event]):
 
         Changing the value in place stores nothing: pass it to `set_state`.
         """
-        return self._recording.state(self._index)
+        return self._recording.state(self._index, self._state)
 
     def set_state(self, value: Any) -> None:
         """Replaces the key's state with any JSON value. `None` clears it.
@@ -92,9 +98,9 @@ class _Message(Generic[_Event]):
         self._recording.cancel_timer(self._index, name)
 
     @classmethod
-    def _of(cls, recording: Recording, lease_lost: _Event) -> list[Self]:
+    def _of(cls, deliveries: list[Delivery], recording: Recording, lease_lost: _Event) -> list[Self]:
         messages: list[Self] = []
-        for delivery in recording.batch:
+        for delivery in deliveries:
             # Every message pays for this, so it skips the call of `__init__` with its keywords.
             message = object.__new__(cls)
             message.id = delivery["id"]
@@ -109,6 +115,7 @@ class _Message(Generic[_Event]):
             message.content_type = delivery.get("content_type")
             message._recording = recording
             message._index = len(messages)
+            message._state = delivery.get("state")
             messages.append(message)
         return messages
 

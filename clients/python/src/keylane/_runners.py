@@ -19,7 +19,7 @@ from .types import Delivery
 _Handler = TypeVar("_Handler")
 
 
-class Lease(Recording):
+class Lease:
     """The messages of one key, from when they come until their handler has ended."""
 
     lost: threading.Event | asyncio.Event
@@ -27,9 +27,10 @@ class Lease(Recording):
     deadline: asyncio.TimerHandle | None = None
 
     def __init__(self, drafter: Drafter, batch: list[Delivery], beat: int) -> None:
-        Recording.__init__(self, drafter, batch)
+        self.batch = batch
         # The last one acks, extends or releases the whole lease.
         self.receipt = batch[-1]["receipt"]
+        self.recording = Recording(drafter, batch[0]["key"], len(batch))
         self.confirmed_at_beat = beat
 
 
@@ -75,7 +76,7 @@ class Tasks:
 
     def start(self, lease: Lease) -> None:
         lease.lost = lost = AsyncFlag()
-        handling = self._handle(lease, AsyncMessage._of(lease, lost))
+        handling = self._handle(lease, AsyncMessage._of(lease.batch, lease.recording, lost))
         # Not `create_task`: with an eager task factory, the handler could run before it is recorded.
         self._tasks[lease] = asyncio.Task(handling, loop=self._loop, name="keylane-handler")
 
@@ -140,7 +141,7 @@ class Threads:
             self._threads.add(thread)
             thread.start()
         lease.lost = lost = Flag()
-        self._jobs.put((lease, Message._of(lease, lost)))
+        self._jobs.put((lease, Message._of(lease.batch, lease.recording, lost)))
 
     def cancel(self, lease: Lease) -> None:
         """Its event is all that can tell a thread."""

@@ -62,10 +62,10 @@ class Effects:
 
 
 class _Rehearsal(Recording):
-    def __init__(self, batch: list[Delivery], options: MessageOptions) -> None:
-        super().__init__(Drafter(options.get("codec")), batch)
+    def __init__(self, key: str, count: int, options: MessageOptions) -> None:
+        super().__init__(Drafter(options.get("codec")), key, count)
         self.first_state, self.stream = _through_json(options.get("state")), options.get("stream")
-        self.acked = len(batch)
+        self.acked = count
 
 
 def message(payload: Any = None, **options: Unpack[MessageOptions]) -> Message:
@@ -78,11 +78,11 @@ def async_message(payload: Any = None, **options: Unpack[MessageOptions]) -> Asy
 
 def batch(payloads: Iterable[Any], **options: Unpack[MessageOptions]) -> list[Message]:
     """Consecutive messages of one key."""
-    return Message._of(_make_up(list(payloads), options), Flag())
+    return Message._of(*_make_up(list(payloads), options), Flag())
 
 
 def async_batch(payloads: Iterable[Any], **options: Unpack[MessageOptions]) -> list[AsyncMessage]:
-    return AsyncMessage._of(_make_up(list(payloads), options), AsyncFlag())
+    return AsyncMessage._of(*_make_up(list(payloads), options), AsyncFlag())
 
 
 def run(handler: Callable[[_Input], object], given: _Input) -> Effects:
@@ -101,7 +101,7 @@ async def run_async(handler: Callable[[_AsyncInput], object], given: _AsyncInput
 def effects_of(given: _Given) -> Effects:
     """What has been recorded on a message or its batch. After a run that failed, only that of the acked messages."""
     rehearsal = _rehearsal_of(given)
-    kept = rehearsal.effects()[: rehearsal.acked]
+    kept = rehearsal.filled()[: rehearsal.acked]
     if rehearsal.stream is None and any(effects.needs_stream for effects in kept):
         raise ValueError("the handler arms a timer and then cancels that name, so make its message with stream=")
     steps = [decode(effects.step("", rehearsal.stream)) for effects in kept]
@@ -123,7 +123,7 @@ def _running(given: _Given) -> Iterator[None]:
     try:
         yield
     except BaseException as raised:
-        rehearsal.acked = blame(raised, len(rehearsal.batch))[0]
+        rehearsal.acked = blame(raised, rehearsal.count)[0]
         raise
     finally:
         rehearsal.close()
@@ -136,7 +136,7 @@ def _rehearsal_of(given: _Given) -> _Rehearsal:
     return rehearsal
 
 
-def _make_up(payloads: list[Any], options: MessageOptions) -> _Rehearsal:
+def _make_up(payloads: list[Any], options: MessageOptions) -> tuple[list[Delivery], _Rehearsal]:
     if unknown := options.keys() - MessageOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if not payloads:
@@ -159,7 +159,7 @@ def _make_up(payloads: list[Any], options: MessageOptions) -> _Rehearsal:
         }
         for offset, payload in enumerate(payloads)
     ]
-    return _Rehearsal(cast(list[Delivery], deliveries), options)
+    return cast(list[Delivery], deliveries), _Rehearsal(key, len(deliveries), options)
 
 
 def _shown(holder: Any, codec: Codec | None) -> Any:
