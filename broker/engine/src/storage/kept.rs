@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
+use keylane_lanes::journal::Packed;
+
 /// What a collection and the allocator add to a message.
 const SLOT_BYTES: usize = 48;
 
-pub(super) type Packed = Box<[u8]>;
-
 pub(super) fn weight_of(packed: &Packed) -> usize {
-    SLOT_BYTES + packed.len()
+    SLOT_BYTES + packed.bytes()
 }
 
 /// Messages in the order of their keys.

@@ -1,6 +1,6 @@
 //! A message as it is read back from the journal.
 
-use keylane_lanes::journal::{Content, Entry, Logged, Record, Traits};
+use keylane_lanes::journal::{Content, Entry, Logged, Packed, Record, Traits};
 use keylane_model::{
     Label, Position, Time,
     wire::{Encoding, Headers, Payload},
@@ -19,6 +19,15 @@ pub(crate) struct Stored {
 impl Stored {
     pub fn of(entry: &Entry, position: Position) -> Option<Self> {
         Some(Self { position, at: entry.at, record: entry.record(position.index())?.clone() })
+    }
+
+    pub fn unpack(position: Position, packed: &Packed) -> Answer<Self> {
+        let (at, record) = packed.unpack().map_err(|why| Refusal::unreadable("a message", why))?;
+        Ok(Self { position, at, record })
+    }
+
+    pub fn pack(&self) -> Packed {
+        Packed::of(self.at, &self.record)
     }
 
     pub fn logged(&self) -> Answer<Logged> {

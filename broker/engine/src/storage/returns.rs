@@ -2,11 +2,11 @@
 
 use keylane_lanes::{
     Grant,
-    journal::{Ending, Fence, Next},
+    journal::{Ending, Fence, Next, Packed},
 };
 use keylane_model::Position;
 
-use super::kept::{Kept, Packed};
+use super::kept::Kept;
 
 /// It takes this part of its window's room, and half of that is for each of its two kinds.
 const SHARE: usize = 4;

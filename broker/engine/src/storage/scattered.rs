@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
-use keylane_lanes::journal::{Body, Content, pick};
+use keylane_lanes::journal::{Body, Content, Packed, pick};
 use keylane_model::Position;
 use keylane_store::{RowKey, Table};
 
 use super::{Journal, Pass, Stored};
 use crate::base::{Answer, Refusal};
 
-/// Few enough for a reply to stay in the processor's cache, on both sides.
-const READ_ENTRIES: usize = 8;
+/// A read costs as much as sending two more entries does, and more than this many only take memory.
+const READ_ENTRIES: usize = 16;
 /// The store sends some groups of entries while others are taken apart.
 const READS_IN_FLIGHT: usize = 4;
 
@@ -20,7 +20,9 @@ impl Journal {
     pub async fn scattered(&self, positions: &[Position]) -> Answer<Vec<Stored>> {
         let mut records = Vec::with_capacity(positions.len());
         for group in groups(positions) {
-            records.extend(self.read_group(group).await?.0);
+            for (position, packed) in self.read_group(group).await?.0 {
+                records.push(Stored::unpack(position, &packed)?);
+            }
         }
         Ok(records)
     }
@@ -32,17 +34,20 @@ impl Journal {
         while let Some(read) = reads.next().await {
             let ((records, entries), mut last_chunk) = (read?, None);
             pass.entries_read += entries;
-            for mut stored in records {
-                if let Body::Chunked { chunk, index, .. } = stored.record.body {
+            for (position, mut packed) in records {
+                if !packed.is_inline()
+                    && let mut stored = Stored::unpack(position, &packed)?
+                    && let Body::Chunked { chunk, index, .. } = stored.record.body
+                {
                     let contents = match last_chunk.filter(|(last, _)| *last == chunk) {
                         Some((_, contents)) => contents,
                         None => self.chunk(chunk).await?,
                     };
                     let content: Option<&Content> = contents.get(index as usize);
                     stored.record.body = content.cloned().map_or(stored.record.body, Body::Inline);
-                    last_chunk = Some((chunk, contents));
+                    (packed, last_chunk) = (stored.pack(), Some((chunk, contents)));
                 }
-                if !pass.push(stored) {
+                if !pass.push(position, packed) {
                     return Ok(());
                 }
             }
@@ -51,13 +56,14 @@ impl Journal {
     }
 
     /// It also answers how many entries came from the store.
-    async fn read_group(&self, positions: Vec<Position>) -> Answer<(Vec<Stored>, usize)> {
+    async fn read_group(&self, positions: Vec<Position>) -> Answer<(Vec<(Position, Packed)>, usize)> {
         let (mut records, mut cold) = (Vec::with_capacity(positions.len()), BTreeMap::new());
         for wanted in by_entry(&positions) {
-            match self.depot.cache.entry(self.stream, wanted[0].seq()) {
-                Some(entry) => records.extend(wanted.iter().filter_map(|position| Stored::of(&entry, *position))),
-                None => drop(cold.insert(wanted[0].seq(), wanted)),
-            }
+            let Some(entry) = self.depot.cache.entry(self.stream, wanted[0].seq()) else {
+                cold.insert(wanted[0].seq(), wanted);
+                continue;
+            };
+            records.extend(wanted.iter().filter_map(|at| Some((*at, Packed::of(entry.at, entry.record(at.index())?)))));
         }
         if cold.is_empty() {
             return Ok((records, 0));
@@ -67,11 +73,10 @@ impl Journal {
             let seq = row.key.0[1];
             let indexes = cold.get(&seq).copied().unwrap_or_default().iter().map(|position| position.index());
             let damaged = |why| Refusal::unreadable(format_args!("journal entry {seq}"), why);
-            let (at, picked) = pick(&row.value, indexes).map_err(damaged)?;
-            let stored = |(index, record)| Stored { position: Position::new(seq, index), at, record };
-            records.extend(picked.into_iter().map(stored));
+            let picked = pick(&row.value, indexes).map_err(damaged)?;
+            records.extend(picked.into_iter().map(|(index, packed)| (Position::new(seq, index), packed)));
         }
-        records.sort_by_key(|stored| stored.position);
+        records.sort_by_key(|(position, _)| *position);
         Ok((records, cold.len()))
     }
 }

@@ -4,20 +4,20 @@ use std::collections::VecDeque;
 
 use keylane_lanes::{
     Grant, Item,
-    journal::{Ending, encode},
+    journal::{Ending, Packed},
 };
 use keylane_model::Position;
 
 use super::{
     Stored,
-    kept::{Kept, Packed, weight_of},
+    kept::{Kept, weight_of},
     plan::{LEGS, Plan, Planner},
     returns::Returns,
 };
-use crate::base::{Answer, decode};
+use crate::base::Answer;
 
 /// What a round serves, in windows. The rest of 2 is room for reading a leg before it is wanted.
-const ROUND: f64 = 1.7;
+const ROUND: f64 = 1.8;
 
 #[derive(Default)]
 pub(crate) struct Window {
@@ -69,9 +69,9 @@ impl Window {
             return Ok(None);
         };
         self.taken_bytes += weight_of(&packed);
-        let (at, record) = decode("a message", &packed)?;
+        let stored = Stored::unpack(position, &packed)?;
         self.returns.note_given(grant, packed);
-        Ok(Some(Stored { position, at, record }))
+        Ok(Some(stored))
     }
 
     pub fn note_nacked(&mut self, endings: &[Ending], room: usize) {
@@ -153,8 +153,7 @@ impl Pass {
     }
 
     /// Says whether it had room.
-    pub fn push(&mut self, Stored { position, at, record }: Stored) -> bool {
-        let message = Packed::from(&*encode(&(at, record)));
+    pub fn push(&mut self, position: Position, message: Packed) -> bool {
         let Some(left) = self.room.checked_sub(weight_of(&message)) else { return false };
         self.room = left;
         self.packed.push((position, message));
@@ -202,8 +201,7 @@ mod tests {
     }
 
     fn room_for(messages: usize) -> usize {
-        let Stored { at, record, .. } = stored(Position::new(0, 0));
-        messages * weight_of(&Packed::from(&*encode(&(at, record))))
+        messages * weight_of(&stored(Position::new(0, 0)).pack())
     }
 
     fn in_order() -> Vec<Item> {
@@ -234,7 +232,7 @@ mod tests {
                 }
                 if let Some(mut pass) = window.next_pass(missing, room) {
                     pass.entries_read = pass.positions().chunk_by(|one, next| one.seq() == next.seq()).count();
-                    pass.positions().into_iter().for_each(|position| _ = pass.push(stored(position)));
+                    pass.positions().into_iter().for_each(|position| _ = pass.push(position, stored(position).pack()));
                     ahead += pass.entries_read;
                     window.add(pass);
                 }

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     accepted::*, broken::*, codec::*, content::*, erasure::*, fact::*, flow::*, history::*, item::*, message::*,
-    pick::pick, steps::*, timer::*,
+    pick::*, steps::*, timer::*,
 };
 
 /// One commit.

@@ -3,41 +3,97 @@
 use keylane_model::{Offset, Seq, Time};
 use serde::Deserialize;
 
-use super::{Annex, ChunkId, Fact, History, Kind, Notes, Record, Unreadable, Widened, checked};
+use super::{Annex, Body, Fact, History, Kind, Notes, Record, Unreadable, Widened, checked};
 
-/// How an encoded `Fact::Message` starts.
+/// How `Fact::Message`, `Kind::Published`, `Body::Inline` and `Widened::Neither` start when they are encoded.
 const MESSAGE: u8 = 0;
+const PUBLISHED: u8 = 0;
+const INLINE: u8 = 0;
+const NEITHER: u8 = 0;
 
-/// A `Fact::Message` that borrows what it would otherwise copy.
-type Skipped<'a> = (u8, &'a [u8], Kind, SkippedBody<'a>, Widened<u128, Notes>);
+/// A record and the time of its entry, still encoded, which takes the least memory.
+#[derive(Debug, PartialEq)]
+pub struct Packed(Box<[u8]>);
 
-#[derive(Deserialize)]
-#[expect(dead_code, reason = "it is read only to be passed over")]
-enum SkippedBody<'a> {
-    Inline(&'a [u8], &'a [u8], Widened<Box<History>, Box<Annex>>),
-    Chunked(ChunkId, u32, u32),
+impl Packed {
+    pub fn of(at: Time, record: &Record) -> Self {
+        Self(postcard::to_extend(&(at, record), Vec::new()).expect("stored types always serialize")[..].into())
+    }
+
+    pub fn unpack(&self) -> Result<(Time, Record), Unreadable> {
+        take(&mut &*self.0)
+    }
+
+    pub fn is_inline(&self) -> bool {
+        matches!(take::<(Time, &[u8], Kind, u8)>(&mut &*self.0), Ok((.., INLINE)))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
 }
 
-/// The entry's time, and those of its facts at these rising indexes that are records.
-pub fn pick(
-    entry: &[u8],
-    indexes: impl IntoIterator<Item = usize>,
-) -> Result<(Time, Vec<(usize, Record)>), Unreadable> {
+/// Those of an entry's facts at these rising indexes that are records.
+pub fn pick(entry: &[u8], indexes: impl IntoIterator<Item = usize>) -> Result<Vec<(usize, Packed)>, Unreadable> {
     let (mut rest, mut picked, mut next) = (checked(entry)?, Vec::new(), 0);
-    let (_, _, at, _, facts): (Seq, u64, Time, Offset, usize) = take(&mut rest)?;
+    take::<(Seq, u64)>(&mut rest)?;
+    let at = span(&mut rest, |rest| take::<Time>(rest).map(drop))?;
+    let (_, facts): (Offset, usize) = take(&mut rest)?;
     for index in indexes.into_iter().take_while(|index| *index < facts) {
-        for _ in next..index {
-            match rest.first() {
-                Some(&MESSAGE) => drop(take::<Skipped>(&mut rest)?),
-                _ => drop(take::<Fact>(&mut rest)?),
-            }
-        }
-        if let Fact::Message(record) = take(&mut rest)? {
-            picked.push((index, record));
+        (next..index).try_for_each(|_| skip_fact(&mut rest))?;
+        if let [MESSAGE, record @ ..] = span(&mut rest, skip_fact)? {
+            picked.push((index, Packed([at, record].concat().into())));
         }
         next = index + 1;
     }
-    Ok((at, picked))
+    Ok(picked)
+}
+
+/// The bytes that `skip` passes over.
+fn span<'a>(rest: &mut &'a [u8], skip: fn(&mut &[u8]) -> Result<(), Unreadable>) -> Result<&'a [u8], Unreadable> {
+    let start = *rest;
+    skip(rest).map(|()| &start[..start.len() - rest.len()])
+}
+
+/// A cold backlog skips tens of messages for each that it picks, so plain ones are passed over without serde.
+fn skip_fact(rest: &mut &[u8]) -> Result<(), Unreadable> {
+    let [MESSAGE, record @ ..] = *rest else { return take::<Fact>(rest).map(drop) };
+    *rest = after_bytes(record)?;
+    match *rest {
+        [PUBLISHED, offset @ ..] => (_, *rest) = number(offset)?,
+        _ => drop(take::<Kind>(rest)?),
+    }
+    match *rest {
+        [INLINE, payload_and_headers @ ..] => {
+            *rest = after_bytes(after_bytes(payload_and_headers)?)?;
+            skip_widened::<Box<History>, Box<Annex>>(rest)?;
+        }
+        _ => drop(take::<Body>(rest)?),
+    }
+    skip_widened::<u128, Notes>(rest)
+}
+
+fn after_bytes(encoded: &[u8]) -> Result<&[u8], Unreadable> {
+    let (length, rest) = number(encoded)?;
+    rest.get(length as usize..).ok_or(Unreadable::Damaged)
+}
+
+/// Seven bits a byte, the lowest first, and the eighth says that more follow.
+fn number(encoded: &[u8]) -> Result<(u64, &[u8]), Unreadable> {
+    let mut number = 0;
+    for (place, byte) in encoded.iter().take(u64::BITS.div_ceil(7) as usize).enumerate() {
+        number |= u64::from(byte & 0x7f) << (7 * place);
+        if *byte < 0x80 {
+            return Ok((number, &encoded[place + 1..]));
+        }
+    }
+    Err(Unreadable::Damaged)
+}
+
+fn skip_widened<'a, A: Deserialize<'a>, B: Deserialize<'a>>(rest: &mut &'a [u8]) -> Result<(), Unreadable> {
+    let [NEITHER, after @ ..] = *rest else { return take::<Widened<A, B>>(rest).map(drop) };
+    *rest = after;
+    Ok(())
 }
 
 fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T, Unreadable> {
@@ -54,7 +110,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::{
-        super::{Body, Content, Entry, Origin, Stamp},
+        super::{ChunkId, Content, Entry, Origin, Stamp},
         *,
     };
 
@@ -84,8 +140,14 @@ mod tests {
         ) {
             let entry = Entry { seq: 300, writer: u64::MAX, at: Time::from_millis(70_000), first_offset: 9, facts, about: Vec::new() };
             let indexes: BTreeSet<_> = indexes.iter().map(|index| usize::from(*index) / 4).collect();
-            let expected = indexes.iter().filter_map(|index| Some((*index, entry.record(*index)?.clone()))).collect();
-            prop_assert_eq!(pick(&entry.encode(), indexes), Ok((entry.at, expected)));
+            let records: Vec<_> = indexes.iter().filter_map(|index| Some((*index, entry.record(*index)?))).collect();
+            let picked = pick(&entry.encode(), indexes).unwrap();
+            prop_assert_eq!(picked.len(), records.len());
+            for (picked, (index, record)) in picked.into_iter().zip(records) {
+                prop_assert_eq!(picked.1.unpack(), Ok((entry.at, record.clone())));
+                prop_assert_eq!(picked.1.is_inline(), matches!(record.body, Body::Inline(_)));
+                prop_assert_eq!(picked, (index, Packed::of(entry.at, record)));
+            }
         }
     }
 }

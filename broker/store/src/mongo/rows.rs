@@ -1,9 +1,13 @@
 //! Rows as `{_id: BinData, v: BinData}`, with no index but `_id`.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
+use futures::TryStreamExt;
 use mongodb::{
     bson::{Binary, Document, RawBinaryRef, RawDocument, RawDocumentBuf, cstr, doc, spec::BinarySubtype},
     options::{ReadConcern, WriteConcern},
+    raw_batch_cursor::{RawBatch, SessionRawBatchCursor},
 };
 
 use super::connection::{Call, is_duplicate};
@@ -11,6 +15,8 @@ use crate::{Appended, Direction, Error, KeyRange, Permanence, Result, Row, RowKe
 
 /// Rows that one delete removes, so that it stays short and replication keeps up.
 const REMOVAL_ROWS: i64 = 1000;
+/// More than a row's document has beside its value.
+const FRAMING_BYTES: usize = 128;
 
 fn collection(call: &Call, table: Table) -> mongodb::Collection<RawDocumentBuf> {
     call.database.collection(table.name())
@@ -30,7 +36,10 @@ fn among(table: Table, keys: impl IntoIterator<Item = RowKey>) -> Document {
 }
 
 fn encode(table: Table, row: &Row) -> RawDocumentBuf {
-    let mut document = RawDocumentBuf::new();
+    // A buffer that fits the value exactly would be copied once more, for the document's last byte.
+    let mut bytes = Vec::with_capacity(row.value.len() + FRAMING_BYTES);
+    bytes.extend(RawDocumentBuf::new().as_bytes());
+    let mut document = RawDocumentBuf::from_bytes(bytes).expect("an empty document is valid");
     document.append(cstr!("_id"), RawBinaryRef { subtype: BinarySubtype::Generic, bytes: &table.encode(row.key) });
     document.append(cstr!("v"), RawBinaryRef { subtype: BinarySubtype::Generic, bytes: &row.value });
     document
@@ -40,11 +49,23 @@ fn key_of(document: &RawDocument) -> mongodb::error::Result<RowKey> {
     Ok(RowKey::decode(document.get_binary("_id")?.bytes))
 }
 
-async fn collect(call: &mut Call, mut cursor: mongodb::SessionCursor<RawDocumentBuf>) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
-    while cursor.advance(&mut call.session).await? {
-        let document = cursor.current();
-        rows.push(Row { key: key_of(document)?, value: Bytes::copy_from_slice(document.get_binary("v")?.bytes) });
+/// The rows of one reply keep its memory, so none is copied.
+struct Reply(Arc<RawBatch>);
+
+impl AsRef<[u8]> for Reply {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_raw_document().as_bytes()
+    }
+}
+
+async fn collect(call: &mut Call, mut cursor: SessionRawBatchCursor) -> Result<Vec<Row>> {
+    let (mut rows, mut batches) = (Vec::new(), cursor.stream(&mut call.session));
+    while let Some(batch) = batches.try_next().await?.map(Arc::new) {
+        let reply = Bytes::from_owner(Reply(batch.clone()));
+        for place in batch.doc_slices()? {
+            let document = place?.as_document().ok_or_else(|| Error::Unusable("MongoDB sent no document".into()))?;
+            rows.push(Row { key: key_of(document)?, value: reply.slice_ref(document.get_binary("v")?.bytes) });
+        }
     }
     Ok(rows)
 }
@@ -85,7 +106,8 @@ pub(super) async fn flush(call: Call, key: RowKey) -> Result<()> {
 
 pub(super) async fn get(call: &mut Call, table: Table, keys: Vec<RowKey>) -> Result<Vec<Row>> {
     let batch = u32::try_from(keys.len() + 1).unwrap_or(u32::MAX);
-    let cursor = collection(call, table).find(among(table, keys)).batch_size(batch).session(&mut call.session).await?;
+    let rows = collection(call, table);
+    let cursor = rows.find(among(table, keys)).batch_size(batch).session(&mut call.session).batch().await?;
     let mut rows = collect(call, cursor).await?;
     rows.sort_unstable_by_key(|row| row.key);
     Ok(rows)
@@ -103,7 +125,7 @@ pub(super) async fn scan(
     let rows = collection(&call, table);
     // A negative limit asks for a single batch, which the server ends at 16 MiB.
     let find = rows.find(within(table, range)).sort(order).limit(-i64::from(limit)).batch_size(limit);
-    let cursor = find.session(&mut call.session).await?;
+    let cursor = find.session(&mut call.session).batch().await?;
     collect(&mut call, cursor).await
 }
 
