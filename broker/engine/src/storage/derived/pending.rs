@@ -9,7 +9,7 @@ use std::{collections::VecDeque, time::Duration};
 use foldhash::{HashMap, HashSet};
 use keylane_lanes::{Effect, STEP, journal::TimerId};
 use keylane_model::{Position, Seq, Time};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Turn, turn};
@@ -26,8 +26,8 @@ const LONGEST_LINGER: Duration = Duration::from_secs(1);
 pub(crate) struct Derived {
     line: Mutex<Line>,
     progress: Signal<u64>,
-    /// The effects through this entry do not linger.
-    due_through: Signal<Seq>,
+    /// Wakes the writer, when effects have stopped lingering.
+    hurried: Signal<()>,
     /// What the last try at writing them could not read.
     pub damage: Mutex<Option<Refusal>>,
 }
@@ -47,7 +47,9 @@ struct Line {
     unscheduled: usize,
     /// The earliest time that was scheduled since it was last taken.
     soonest: Option<Time>,
-    /// When the first change came that is not due yet.
+    /// The effects through this entry do not linger.
+    due_through: Seq,
+    /// When the first change after those came.
     lingers_since: Option<Instant>,
 }
 
@@ -82,6 +84,18 @@ impl Line {
         self.effects.push_back((seq, effect));
     }
 
+    fn first(&self) -> Option<Seq> {
+        self.effects.front().map(|(seq, _)| *seq)
+    }
+
+    fn has_room(&self) -> bool {
+        self.effects.len() < BACKLOG_EFFECTS
+    }
+
+    fn is_due(&self) -> bool {
+        self.first().is_none_or(|first| first <= self.due_through)
+    }
+
     fn through_after(&self, count: usize) -> Seq {
         self.effects.get(count).map_or(self.latest, |(seq, _)| seq - 1)
     }
@@ -105,13 +119,11 @@ impl Line {
 impl Derived {
     /// Takes effects that have been [inherited](super::inherit).
     pub fn new(effects: Vec<(Seq, Effect)>, latest: Seq) -> Self {
-        let mut line = Line { latest, ..Line::default() };
+        let mut line = Line { latest, due_through: latest, ..Line::default() };
         effects.into_iter().for_each(|(seq, effect)| line.add(seq, effect));
         line.claimed = line.effects.len();
-        let (progress, due_through, damage) = Default::default();
-        let derived = Self { line: Mutex::new(line), progress, due_through, damage };
-        derived.hurry();
-        derived
+        let (progress, hurried, damage) = Default::default();
+        Self { line: Mutex::new(line), progress, hurried, damage }
     }
 
     pub fn add(&self, seq: Seq, effects: Vec<Effect>) {
@@ -119,34 +131,31 @@ impl Derived {
         let mut line = self.line.lock();
         effects.into_iter().for_each(|effect| line.add(seq, effect));
         line.latest = seq;
-        line.lingers_since.get_or_insert_with(Instant::now);
-        drop(line);
-        if !may_linger || !self.has_room() {
-            self.hurry();
+        if may_linger && line.has_room() {
+            line.lingers_since.get_or_insert_with(Instant::now);
+        } else {
+            self.hurry(line);
         }
     }
 
     /// Ends the lingering of all that is in line.
-    fn hurry(&self) {
-        let mut line = self.line.lock();
-        line.lingers_since = None;
-        let latest = line.latest;
+    fn hurry(&self, mut line: MutexGuard<Line>) {
+        (line.due_through, line.lingers_since) = (line.latest, None);
         drop(line);
-        self.due_through.change(|through| *through = latest.max(*through));
+        self.hurried.change(|()| ());
     }
 
     /// Waits until the first effect in line, if there is one, is to be written.
     pub async fn linger(&self) {
-        let is_due = |through: &Seq| self.first().is_none_or(|first| first <= *through);
         let since = self.line.lock().lingers_since.unwrap_or_else(Instant::now);
-        if timeout_at(since + LONGEST_LINGER, self.due_through.until(is_due)).await.is_err() {
-            self.hurry();
+        if timeout_at(since + LONGEST_LINGER, self.hurried.until(|()| self.line.lock().is_due())).await.is_err() {
+            self.hurry(self.line.lock());
         }
     }
 
     /// The first entry that has an effect in line.
     pub fn first(&self) -> Option<Seq> {
-        self.line.lock().effects.front().map(|(seq, _)| *seq)
+        self.line.lock().first()
     }
 
     /// The rows reflect every entry through this one.
@@ -201,7 +210,7 @@ impl Derived {
     /// The same for work that nobody waits for. It lets changes of timers linger.
     pub async fn caught_up_at_leisure(&self) {
         let wanted = self.line.lock().latest;
-        self.progress.until(|_| self.through() >= wanted).await;
+        self.reached(wanted).await;
     }
 
     /// The same, but for the last of those entries if all its effects are behind the reader. So a chore can read its
@@ -213,8 +222,12 @@ impl Derived {
             Some(last - Seq::from(of_last.all(|(_, effect)| is_behind(effect))))
         };
         let Some(wanted) = wanted(&self.line.lock()) else { return };
-        self.hurry();
-        self.progress.until(|_| self.through() >= wanted).await;
+        self.hurry(self.line.lock());
+        self.reached(wanted).await;
+    }
+
+    async fn reached(&self, seq: Seq) {
+        self.progress.until(|_| self.through() >= seq).await;
     }
 
     pub async fn room(&self) {
@@ -226,7 +239,7 @@ impl Derived {
     }
 
     pub fn has_room(&self) -> bool {
-        self.line.lock().effects.len() < BACKLOG_EFFECTS
+        self.line.lock().has_room()
     }
 
     /// Counts the times that rows were written.
