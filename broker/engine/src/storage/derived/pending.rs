@@ -111,7 +111,7 @@ impl Line {
         }
         self.written += count;
         if self.effects.is_empty() {
-            self.timers = HashMap::default();
+            (self.timers, self.lingers_since) = (HashMap::default(), None);
         }
     }
 }
@@ -348,6 +348,17 @@ mod tests {
         derived.written_first(1);
         derived.linger().await;
         assert_eq!(start.elapsed(), LONGEST_LINGER);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_that_was_written_early_does_not_shorten_the_lingering_of_the_next() {
+        let (derived, start) = (Derived::new(Vec::new(), 1), Instant::now());
+        rearm(&derived, 2);
+        derived.written_first(claim_all(&derived).len());
+        tokio::time::sleep(LONGEST_LINGER).await;
+        rearm(&derived, 3);
+        derived.linger().await;
+        assert_eq!(start.elapsed(), 2 * LONGEST_LINGER);
     }
 
     #[test]
