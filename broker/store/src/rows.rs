@@ -81,6 +81,7 @@ impl RowKey {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
     pub key: RowKey,
+    /// One that was read may share the memory of a whole reply. Copy it to keep it.
     pub value: Bytes,
 }
 

@@ -106,11 +106,11 @@ fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T, Unreadable> {
 mod tests {
     use std::collections::BTreeSet;
 
-    use keylane_model::{Position, wire::Action};
+    use keylane_model::{Position, SubscriptionId, wire::Action};
     use proptest::prelude::*;
 
     use super::{
-        super::{ChunkId, Content, Entry, Origin, Stamp},
+        super::{ChunkId, Content, Entry, Logged, Origin, Stamp, Timer},
         *,
     };
 
@@ -124,9 +124,15 @@ mod tests {
             1 => Body::Chunked { chunk: ChunkId { seq: number, token: !number }, index: 300, bytes: shape.into() },
             _ => Body::Inline(Content { payload: text.clone().into(), headers: text.repeat(9).into(), history, annex }),
         };
-        let kind = match shape & 2 {
-            0 => Kind::Published { offset: number },
-            _ => Kind::Fired { offset: 1, origin: Origin { position: Position::from_bits(number), due: Some(at) } },
+        let origin = Origin { position: Position::from_bits(number), due: Some(at) };
+        let letter = Box::new(Logged { origin, position: origin.position, offset: number, at });
+        let timer = Timer { id: number.into(), name: "t".parse().unwrap(), repeat: None, since: at, ticks: Vec::new() };
+        let kind = match shape >> 5 {
+            0 => Kind::Fired { offset: 1, origin },
+            1 => Kind::Scheduled { due: at },
+            2 => Kind::Redriven { subscription: SubscriptionId(number), letter },
+            3 => Kind::Armed { due: at, timer: Box::new(timer) },
+            _ => Kind::Published { offset: number },
         };
         let (key, idempotency) = (format!("k{text}").parse().unwrap(), (shape & 4 == 0).then_some(u128::MAX));
         Fact::Message(Record { key, kind, body, idempotency, notes })
