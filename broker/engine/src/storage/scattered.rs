@@ -10,8 +10,8 @@ use keylane_store::{RowKey, Table};
 use super::{Journal, Pass, Stored};
 use crate::base::{Answer, Refusal};
 
-/// A read costs as much as sending two more entries does, and more than this many only take memory.
-const READ_ENTRIES: usize = 16;
+/// Few enough for a reply to stay in the processor's cache, on both sides.
+const READ_ENTRIES: usize = 8;
 /// The store sends some groups of entries while others are taken apart.
 const READS_IN_FLIGHT: usize = 4;
 
