@@ -20,7 +20,7 @@ pub use keylane_engine::{
     Node, NodeOptions, PeerError, Peers,
     base::{Account, Budget, Hold, metrics::shed},
     calls::{
-        Dedup, Operated, Relayed, Reply,
+        Batched, Dedup, Operated, Relayed,
         dry_run::Counted,
         itemized::{ReceiveItems, ReceivedItem},
     },

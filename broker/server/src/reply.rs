@@ -5,13 +5,11 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use keylane_api::Operated;
+use keylane_api::{Batched, Operated, Relayed};
 use keylane_model::{Code, Problem};
 use serde::Serialize;
 
 use crate::admission;
-
-const SMALL_BYTES: usize = 128;
 
 pub(crate) type Reply = Result<Response, Failure>;
 
@@ -45,12 +43,7 @@ impl IntoResponse for Failure {
 
 /// Ends with a line break, for whoever reads it in a terminal.
 pub(crate) fn json_bytes(value: &impl Serialize) -> Bytes {
-    json_bytes_within(SMALL_BYTES, value)
-}
-
-fn json_bytes_within(room: usize, value: &impl Serialize) -> Bytes {
-    let mut json = Vec::with_capacity(room);
-    serde_json::to_writer(&mut json, value).expect("replies are plain data");
+    let mut json = serde_json::to_vec(value).expect("replies are plain data");
     json.push(b'\n');
     json.into()
 }
@@ -61,12 +54,12 @@ pub(crate) fn json_response(json: Bytes) -> Response {
 }
 
 pub(crate) fn with_status(status: StatusCode, value: &impl Serialize) -> Reply {
-    with_room(status, 0, value)
+    Ok((status, json_response(json_bytes(value))).into_response())
 }
 
-/// For a reply of a size that is roughly known, so that it is not copied again and again as it grows.
-pub(crate) fn with_room(status: StatusCode, bytes: usize, value: &impl Serialize) -> Reply {
-    Ok((status, json_response(json_bytes_within(SMALL_BYTES + bytes, value))).into_response())
+/// `around` ends with the line break.
+pub(crate) fn relay(status: StatusCode, reply: &Relayed<impl Batched>, around: [&str; 2]) -> Reply {
+    Ok((status, json_response(reply.json_between(around).into())).into_response())
 }
 
 pub(crate) fn ok(value: impl Serialize) -> Reply {

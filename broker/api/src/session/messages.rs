@@ -152,7 +152,7 @@ impl Session {
                 Err(_) => {}
             }
         }
-        Ok(first.into())
+        Ok(Relayed::Made(first))
     }
 
     pub async fn ack(&self, subscription: &Name, request: wire::Ack) -> Result<ReceiptResults, Problem> {

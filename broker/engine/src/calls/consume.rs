@@ -75,7 +75,7 @@ impl Call for Receive {
             delivery.receipt = owner.signer().sign(id, grant.receipt);
             delivery
         };
-        Ok(ReceivedDetails::new(hand_over(owner, id, lent, per_turn, show).await?, acks, steps).into())
+        Ok(Relayed::Made(ReceivedDetails::new(hand_over(owner, id, lent, per_turn, show).await?, acks, steps)))
     }
 
     fn writes(&self) -> bool {

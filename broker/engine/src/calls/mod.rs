@@ -34,5 +34,5 @@ pub use self::{
     life::no_message,
     operate::Operated,
     pager::Pager,
-    reply::{Relayed, Reply},
+    reply::{Batched, Relayed, Reply},
 };

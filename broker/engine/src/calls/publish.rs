@@ -40,7 +40,7 @@ impl Call for Publish {
     type Reply = Relayed<Vec<Published>>;
 
     async fn run(&self, owner: &Owner, subject: &Subject) -> Answer<Self::Reply> {
-        publish(owner, subject, &self.0, None).await.map(Relayed::from)
+        publish(owner, subject, &self.0, None).await.map(Relayed::Made)
     }
 
     fn writes(&self) -> bool {

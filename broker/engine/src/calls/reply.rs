@@ -1,25 +1,27 @@
-//! How a call's reply comes back from another broker: read at once, or left as the JSON that its owner wrote.
+//! How a call's reply goes to another broker and comes back: read at once, or left as the JSON that its owner wrote.
 
 use keylane_model::{
     Problem,
-    json::serialize_verbatim,
     wire::{Published, ReceivedDetails},
 };
-use serde::{Serialize, Serializer, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::base::{Answer, Refusal};
 
-pub trait Reply: Serialize + Send + Sized {
-    /// Takes the JSON of an [`Answer`].
-    fn from_peer(answer: &[u8]) -> Answer<Self>;
+/// What the JSON of an [`Answer`] has around a reply.
+const OK: [&str; 2] = [r#"{"Ok":"#, "}"];
 
-    /// For a [`Relayed`] one, about how long its JSON is. A buffer that had to grow would be copied again and again.
-    fn rough_bytes(&self) -> usize {
-        0
-    }
+pub trait Reply: Send + Sized {
+    fn to_peer(answer: Answer<Self>) -> Vec<u8>;
+
+    fn from_peer(answer: &[u8]) -> Answer<Self>;
 }
 
 impl<T: Serialize + DeserializeOwned + Send> Reply for T {
+    fn to_peer(answer: Answer<Self>) -> Vec<u8> {
+        serde_json::to_vec(&answer).expect("replies are plain data")
+    }
+
     fn from_peer(answer: &[u8]) -> Answer<Self> {
         read(answer)?
     }
@@ -29,23 +31,68 @@ fn read<T: DeserializeOwned>(json: &[u8]) -> Answer<T> {
     serde_json::from_slice(json).map_err(|_| Refusal::unknown("the owner's reply is not valid"))
 }
 
-/// A reply that grows with a batch, and that front ends mostly just pass on.
+/// A reply that grows with a batch.
+pub trait Batched: Serialize + DeserializeOwned + Send {
+    /// About how long its JSON is. A buffer that had to grow would be copied again and again.
+    fn rough_bytes(&self) -> usize;
+
+    fn write(&self, json: &mut Vec<u8>);
+}
+
+impl Batched for Vec<Published> {
+    fn rough_bytes(&self) -> usize {
+        const PUBLISHED_BYTES: usize = 96;
+        self.len() * PUBLISHED_BYTES
+    }
+
+    fn write(&self, json: &mut Vec<u8>) {
+        serde_json::to_writer(json, self).expect("replies are plain data");
+    }
+}
+
+impl Batched for ReceivedDetails {
+    fn rough_bytes(&self) -> usize {
+        const DELIVERY_BYTES: usize = 400;
+        const RESULT_BYTES: usize = 80;
+        let Self { messages, acks, steps, .. } = self;
+        let json = messages.iter().flat_map(|it| it.state.iter().chain([&it.payload])).map(|it| it.as_json().len());
+        json.sum::<usize>() + messages.len() * DELIVERY_BYTES + (acks.len() + steps.len() + 1) * RESULT_BYTES
+    }
+
+    fn write(&self, json: &mut Vec<u8>) {
+        self.write_json(json);
+    }
+}
+
+/// A [`Batched`] reply, which front ends mostly just pass on.
 #[derive(Clone, Debug)]
 pub enum Relayed<T> {
-    Made {
-        reply: T,
-        rough_bytes: usize,
-    },
+    Made(T),
     /// Its owner's JSON.
     Unread(String),
 }
 
-impl<T: DeserializeOwned> Relayed<T> {
+impl<T: Batched> Relayed<T> {
     pub fn read(self) -> Result<T, Problem> {
         match self {
-            Self::Made { reply, .. } => Ok(reply),
+            Self::Made(reply) => Ok(reply),
             Self::Unread(json) => Ok(read(json.as_bytes())?),
         }
+    }
+
+    pub fn json_between(&self, [before, after]: [&str; 2]) -> Vec<u8> {
+        let bytes = match self {
+            Self::Made(reply) => reply.rough_bytes(),
+            Self::Unread(json) => json.len(),
+        };
+        let mut json = Vec::with_capacity(before.len() + bytes + after.len());
+        json.extend(before.as_bytes());
+        match self {
+            Self::Made(reply) => reply.write(&mut json),
+            Self::Unread(unread) => json.extend(unread.as_bytes()),
+        }
+        json.extend(after.as_bytes());
+        json
     }
 }
 
@@ -53,50 +100,20 @@ impl Relayed<ReceivedDetails> {
     /// It does not read the reply, so only `true` is certain.
     pub fn surely_has_messages(&self) -> bool {
         match self {
-            Self::Made { reply, .. } => !reply.messages.is_empty(),
+            Self::Made(reply) => !reply.messages.is_empty(),
             Self::Unread(json) => json.starts_with(r#"{"messages":[{"#),
         }
     }
 }
 
-impl<T: Serialize> Serialize for Relayed<T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Made { reply, .. } => reply.serialize(serializer),
-            Self::Unread(json) => serialize_verbatim(json, serializer),
-        }
+impl<T: Batched> Reply for Relayed<T> {
+    fn to_peer(answer: Answer<Self>) -> Vec<u8> {
+        answer.map_or_else(|refusal| T::to_peer(Err(refusal)), |reply| reply.json_between(OK))
     }
-}
 
-impl<T: Reply + Into<Self>> Reply for Relayed<T> {
     fn from_peer(answer: &[u8]) -> Answer<Self> {
-        let reply = str::from_utf8(answer).ok().and_then(|json| json.strip_prefix(r#"{"Ok":"#)?.strip_suffix('}'));
-        reply.map_or_else(|| T::from_peer(answer).map(T::into), |json| Ok(Self::Unread(json.into())))
-    }
-
-    fn rough_bytes(&self) -> usize {
-        match self {
-            Self::Made { rough_bytes, .. } => *rough_bytes,
-            Self::Unread(json) => json.len(),
-        }
-    }
-}
-
-impl From<Vec<Published>> for Relayed<Vec<Published>> {
-    fn from(reply: Vec<Published>) -> Self {
-        const PUBLISHED_BYTES: usize = 96;
-        Self::Made { rough_bytes: reply.len() * PUBLISHED_BYTES, reply }
-    }
-}
-
-impl From<ReceivedDetails> for Relayed<ReceivedDetails> {
-    fn from(reply: ReceivedDetails) -> Self {
-        const DELIVERY_BYTES: usize = 400;
-        const RESULT_BYTES: usize = 80;
-        let ReceivedDetails { messages, acks, steps, .. } = &reply;
-        let json = messages.iter().flat_map(|it| it.state.iter().chain([&it.payload])).map(|it| it.as_json().len());
-        let rest = messages.len() * DELIVERY_BYTES + (acks.len() + steps.len()) * RESULT_BYTES;
-        Self::Made { rough_bytes: json.sum::<usize>() + rest, reply }
+        let reply = str::from_utf8(answer).ok().and_then(|json| json.strip_prefix(OK[0])?.strip_suffix(OK[1]));
+        reply.map_or_else(|| T::from_peer(answer).map(Self::Made), |json| Ok(Self::Unread(json.into())))
     }
 }
 
@@ -113,7 +130,9 @@ mod tests {
     );
 
     fn from_owner(answer: Answer<ReceivedDetails>) -> Answer<Relayed<ReceivedDetails>> {
-        Relayed::from_peer(&serde_json::to_vec(&answer.map(Relayed::from)).unwrap())
+        let sent = Relayed::to_peer(answer.clone().map(Relayed::Made));
+        assert_eq!(sent, serde_json::to_vec(&answer).unwrap());
+        Relayed::from_peer(&sent)
     }
 
     #[test]
@@ -123,7 +142,7 @@ mod tests {
             let relayed = from_owner(Ok(serde_json::from_str(&json).unwrap())).unwrap();
             assert!(matches!(relayed, Relayed::Unread(_)));
             assert_eq!(relayed.surely_has_messages(), !messages.is_empty());
-            assert_eq!(serde_json::to_string(&relayed).unwrap(), json);
+            assert_eq!(relayed.json_between(["", ""]), json.as_bytes());
             assert_eq!(serde_json::to_string(&relayed.read().unwrap()).unwrap(), json);
         }
     }

@@ -205,7 +205,7 @@ impl Node {
 
     /// The reply of [`Self::serve_peer`] to a call that was refused. Its caller then gets the refusal at once.
     pub fn refusal_from_peer(problem: Problem) -> Bytes {
-        to_json(0, &Answer::<()>::Err(problem.into()))
+        to_json(&Answer::<()>::Err(problem.into()))
     }
 
     async fn connect(&self) -> Result<(), Error> {

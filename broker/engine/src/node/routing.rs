@@ -108,7 +108,7 @@ impl Router {
         };
         let reply = tokio::select! {
             biased;
-            reply = self.peers.send(address, secret, C::NAME, to_json(0, &(subject, call))) => reply,
+            reply = self.peers.send(address, secret, C::NAME, to_json(&(subject, call))) => reply,
             () = owner_changes => return Err(Refusal::unknown("the stream's owner changed")),
             () = self.surroundings.closing.cancelled(), if call.waits() => return Err(Refusal::unknown("this broker is stopping")),
         };
@@ -132,7 +132,7 @@ impl Router {
         }
         let outcome =
             if membership.owns(stream) { self.run_here(&subject, &call).await } else { Err(Refusal::moving()) };
-        Ok(to_json(outcome.as_ref().map_or(0, Reply::rough_bytes), &outcome))
+        Ok(Reply::to_peer(outcome).into())
     }
 
     fn subject(&self, json: &str) -> serde_json::Result<Subject> {
@@ -151,8 +151,8 @@ impl Router {
     }
 }
 
-pub(super) fn to_json(rough_bytes: usize, value: &impl Serialize) -> Bytes {
-    let mut json = Vec::with_capacity(SMALL_CALL_BYTES + rough_bytes);
+pub(super) fn to_json(value: &impl Serialize) -> Bytes {
+    let mut json = Vec::with_capacity(SMALL_CALL_BYTES);
     serde_json::to_writer(&mut json, value).expect("calls and replies are plain data");
     json.into()
 }

@@ -10,6 +10,7 @@ mod bytes;
 mod checkpoints;
 mod consume;
 mod dead_letters;
+mod delivering;
 mod details;
 mod diagnosis;
 mod erasures;

@@ -1,7 +1,6 @@
 //! Receiving and settling, with or without effects.
 
 use axum::http::StatusCode;
-use keylane_api::Reply as _;
 use keylane_model::{
     Duration, parse,
     wire::{
@@ -15,7 +14,7 @@ use super::Routes;
 use crate::{
     admission,
     extract::{Body, Caller, Named, NoQuery, Query},
-    reply::{Reply, ok, with_room},
+    reply::{Reply, ok, relay},
 };
 
 pub(super) fn routes() -> Routes {
@@ -40,7 +39,7 @@ async fn receive(Caller(session): Caller, Named(name): Named, Body(body): Body) 
     let request = ReceiveSpec::parse(&body)?;
     admission::receive(request.wait.is_some_and(|wait| wait > Duration::ZERO))?;
     let received = session.receive(&name, request).await?;
-    with_room(StatusCode::OK, received.rough_bytes(), &received)
+    relay(StatusCode::OK, &received, ["", "\n"])
 }
 
 /// Settle messages as done

@@ -1,7 +1,6 @@
 //! Publishing, and reading a stream's messages.
 
 use axum::http::StatusCode;
-use keylane_api::{Relayed, Reply as _};
 use keylane_model::{
     MessageId, parse,
     wire::{
@@ -10,14 +9,13 @@ use keylane_model::{
         TraceDetails,
     },
 };
-use serde::Serialize;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::{
     admission,
     extract::{Body, Caller, Id, Last, Named, NoQuery, Query},
-    reply::{Reply, created_or_ok, no_content, ok, with_room},
+    reply::{Reply, created_or_ok, no_content, ok, relay},
 };
 
 pub(super) fn routes() -> Routes {
@@ -70,13 +68,8 @@ async fn browse(Caller(session): Caller, Named(name): Named, Query(query): Query
     responses((status = 201, body = PublishedBatch)),
 )]
 async fn publish_batch(Caller(session): Caller, Named(name): Named, Body(body): Body) -> Reply {
-    #[derive(Serialize)]
-    struct Batch {
-        messages: Relayed<Vec<Published>>,
-    }
-
     let messages = session.publish_batch(&name, BatchSpec::parse(&body)?).await?;
-    with_room(StatusCode::CREATED, messages.rough_bytes(), &Batch { messages })
+    relay(StatusCode::CREATED, &messages, [r#"{"messages":"#, "}\n"])
 }
 
 /// List a stream's checkpoints
