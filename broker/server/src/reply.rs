@@ -57,9 +57,10 @@ pub(crate) fn with_status(status: StatusCode, value: &impl Serialize) -> Reply {
     Ok((status, json_response(json_bytes(value))).into_response())
 }
 
-/// `around` ends with the line break.
-pub(crate) fn relay(status: StatusCode, reply: &Relayed<impl Batched>, around: [&str; 2]) -> Reply {
-    Ok((status, json_response(reply.json_between(around).into())).into_response())
+/// Ends with a line break, as [`json_bytes`] does.
+pub(crate) fn relay(status: StatusCode, reply: &Relayed<impl Batched>, [before, after]: [&str; 2]) -> Reply {
+    let json = reply.json_between([before, &format!("{after}\n")]);
+    Ok((status, json_response(json.into())).into_response())
 }
 
 pub(crate) fn ok(value: impl Serialize) -> Reply {

@@ -10,21 +10,30 @@ use crate::base::{Answer, Refusal};
 
 /// What the JSON of an [`Answer`] has around a reply.
 const OK: [&str; 2] = [r#"{"Ok":"#, "}"];
+const SMALL_BYTES: usize = 2048;
 
 pub trait Reply: Send + Sized {
     fn to_peer(answer: Answer<Self>) -> Vec<u8>;
 
+    /// Takes the JSON of an [`Answer`].
     fn from_peer(answer: &[u8]) -> Answer<Self>;
 }
 
 impl<T: Serialize + DeserializeOwned + Send> Reply for T {
     fn to_peer(answer: Answer<Self>) -> Vec<u8> {
-        serde_json::to_vec(&answer).expect("replies are plain data")
+        to_json(&answer)
     }
 
     fn from_peer(answer: &[u8]) -> Answer<Self> {
         read(answer)?
     }
+}
+
+/// A call or a reply, for a peer.
+pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
+    let mut json = Vec::with_capacity(SMALL_BYTES);
+    serde_json::to_writer(&mut json, value).expect("calls and replies are plain data");
+    json
 }
 
 fn read<T: DeserializeOwned>(json: &[u8]) -> Answer<T> {
@@ -54,9 +63,10 @@ impl Batched for ReceivedDetails {
     fn rough_bytes(&self) -> usize {
         const DELIVERY_BYTES: usize = 400;
         const RESULT_BYTES: usize = 80;
+        const FRAME_BYTES: usize = 64;
         let Self { messages, acks, steps, .. } = self;
         let json = messages.iter().flat_map(|it| it.state.iter().chain([&it.payload])).map(|it| it.as_json().len());
-        json.sum::<usize>() + messages.len() * DELIVERY_BYTES + (acks.len() + steps.len() + 1) * RESULT_BYTES
+        FRAME_BYTES + json.sum::<usize>() + messages.len() * DELIVERY_BYTES + (acks.len() + steps.len()) * RESULT_BYTES
     }
 
     fn write(&self, json: &mut Vec<u8>) {

@@ -24,14 +24,10 @@ use keylane_store::{
 use tokio_util::sync::CancellationToken;
 
 pub use self::peers::{PeerError, Peers};
-use self::{
-    courier::Post,
-    routing::{Router, to_json},
-    supervisor::Supervisor,
-};
+use self::{courier::Post, routing::Router, supervisor::Supervisor};
 use crate::{
-    base::{Answer, Budget, usage_metrics},
-    calls::Call,
+    base::{Budget, usage_metrics},
+    calls::{Call, Reply},
     cluster::{Level, Membership, Mirror, Presence, Subject},
     owner::Surroundings,
     storage::{Depot, close, derived::Bundling, is_open},
@@ -205,7 +201,7 @@ impl Node {
 
     /// The reply of [`Self::serve_peer`] to a call that was refused. Its caller then gets the refusal at once.
     pub fn refusal_from_peer(problem: Problem) -> Bytes {
-        to_json(&Answer::<()>::Err(problem.into()))
+        <()>::to_peer(Err(problem.into())).into()
     }
 
     async fn connect(&self) -> Result<(), Error> {

@@ -9,14 +9,13 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use keylane_model::{Code, Label, Problem};
 use parking_lot::Mutex;
-use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::{PeerError, Peers, supervisor::Supervisor};
 use crate::{
     base::{Answer, Refusal, metrics},
-    calls::{Call, Reply},
+    calls::{Call, Reply, to_json},
     cluster::{HOLD, Placement, Subject},
     owner::Surroundings,
 };
@@ -24,7 +23,6 @@ use crate::{
 /// An owner that hands a stream over still answers the calls that it has taken.
 const LAST_WORD: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
-const SMALL_CALL_BYTES: usize = 2048;
 /// How many subjects are remembered, and how long each may be.
 const KNOWN_SUBJECTS: usize = 512;
 const SUBJECT_BYTES: usize = 4096;
@@ -108,7 +106,7 @@ impl Router {
         };
         let reply = tokio::select! {
             biased;
-            reply = self.peers.send(address, secret, C::NAME, to_json(&(subject, call))) => reply,
+            reply = self.peers.send(address, secret, C::NAME, to_json(&(subject, call)).into()) => reply,
             () = owner_changes => return Err(Refusal::unknown("the stream's owner changed")),
             () = self.surroundings.closing.cancelled(), if call.waits() => return Err(Refusal::unknown("this broker is stopping")),
         };
@@ -149,10 +147,4 @@ impl Router {
         }
         Ok(subject)
     }
-}
-
-pub(super) fn to_json(value: &impl Serialize) -> Bytes {
-    let mut json = Vec::with_capacity(SMALL_CALL_BYTES);
-    serde_json::to_writer(&mut json, value).expect("calls and replies are plain data");
-    json.into()
 }

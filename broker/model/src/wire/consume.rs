@@ -72,6 +72,7 @@ impl ReceiveSpec {
 }
 
 /// The messages that a receive leased, and the results of the steps and acks that it carried.
+// `delivering.rs` also writes it and its deliveries, so a change of their JSON goes there too.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[schema(as = Received)]
 #[non_exhaustive]

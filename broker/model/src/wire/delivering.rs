@@ -1,4 +1,4 @@
-//! Writing a receive's reply. It gives the bytes that serde would, which spends more on fields' names than on values.
+//! Writing a receive's reply. It gives serde's bytes, but faster, since serde escapes each field's name every time.
 
 use std::ops::Range;
 
@@ -9,6 +9,7 @@ use crate::Time;
 
 impl ReceivedDetails {
     /// Appends what `serde_json::to_writer` would, in less time.
+    #[doc(hidden)]
     pub fn write_json(&self, json: &mut Vec<u8>) {
         let (Self { messages, acks, steps }, mut times) = (self, Default::default());
         json.extend(br#"{"messages":["#);
@@ -101,7 +102,7 @@ mod tests {
             id: MessageId { stream: StreamId(*number), position: Position::from_bits(*number), due },
             offset: *number,
             key: format!("\"\\é{number}").parse().unwrap(),
-            state: has(3).then(|| payload.clone()),
+            state: has(3).then(|| Payload::from_json(number.to_string()).unwrap()),
             payload,
             headers: has(4).then(|| (text.clone(), text.clone())).into_iter().collect(),
             published_at,
@@ -124,7 +125,7 @@ mod tests {
             let ack = |receipt| ReceiptResult { receipt, status: ReceiptStatus::Ok, lease_expires_at: None };
             let acks = receipts.iter().cloned().map(ack).collect();
             let steps = receipts.into_iter().map(|receipt| StepResult::new(receipt, StepStatus::Ok)).collect();
-            let reply = ReceivedDetails::new(messages.iter().map(delivery).collect(), acks, steps);
+            let reply = ReceivedDetails { messages: messages.iter().map(delivery).collect(), acks, steps };
             let mut json = before.clone().into_bytes();
             reply.write_json(&mut json);
             prop_assert_eq!(String::from_utf8(json).unwrap(), before + &serde_json::to_string(&reply).unwrap());

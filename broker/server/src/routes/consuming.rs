@@ -39,7 +39,7 @@ async fn receive(Caller(session): Caller, Named(name): Named, Body(body): Body) 
     let request = ReceiveSpec::parse(&body)?;
     admission::receive(request.wait.is_some_and(|wait| wait > Duration::ZERO))?;
     let received = session.receive(&name, request).await?;
-    relay(StatusCode::OK, &received, ["", "\n"])
+    relay(StatusCode::OK, &received, ["", ""])
 }
 
 /// Settle messages as done

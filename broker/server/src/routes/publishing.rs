@@ -69,7 +69,7 @@ async fn browse(Caller(session): Caller, Named(name): Named, Query(query): Query
 )]
 async fn publish_batch(Caller(session): Caller, Named(name): Named, Body(body): Body) -> Reply {
     let messages = session.publish_batch(&name, BatchSpec::parse(&body)?).await?;
-    relay(StatusCode::CREATED, &messages, [r#"{"messages":"#, "}\n"])
+    relay(StatusCode::CREATED, &messages, [r#"{"messages":"#, "}"])
 }
 
 /// List a stream's checkpoints
