@@ -58,8 +58,9 @@ pub(crate) fn with_status(status: StatusCode, value: &impl Serialize) -> Reply {
 }
 
 /// Ends with a line break, as [`json_bytes`] does.
-pub(crate) fn relay(status: StatusCode, reply: &Relayed<impl Batched>, [before, after]: [&str; 2]) -> Reply {
-    let json = reply.json_between([before, &format!("{after}\n")]);
+pub(crate) fn relay(status: StatusCode, reply: &Relayed<impl Batched>, around: [&str; 2]) -> Reply {
+    let mut json = reply.json_between(around);
+    json.push(b'\n');
     Ok((status, json_response(json.into())).into_response())
 }
 

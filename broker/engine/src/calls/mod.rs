@@ -28,7 +28,7 @@ pub mod state;
 pub mod steps;
 pub mod trace;
 
-pub(crate) use self::reply::to_json;
+pub(crate) use self::reply::{refusal_to_peer, to_json};
 pub use self::{
     call::Call,
     drafts::Dedup,

@@ -36,6 +36,11 @@ pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
     json
 }
 
+/// It is the same whatever the reply would have been.
+pub(crate) fn refusal_to_peer(refusal: Refusal) -> Vec<u8> {
+    to_json(&Answer::<()>::Err(refusal))
+}
+
 fn read<T: DeserializeOwned>(json: &[u8]) -> Answer<T> {
     serde_json::from_slice(json).map_err(|_| Refusal::unknown("the owner's reply is not valid"))
 }
@@ -90,12 +95,13 @@ impl<T: Batched> Relayed<T> {
         }
     }
 
+    /// It leaves room for a line break.
     pub fn json_between(&self, [before, after]: [&str; 2]) -> Vec<u8> {
         let bytes = match self {
             Self::Made(reply) => reply.rough_bytes(),
             Self::Unread(json) => json.len(),
         };
-        let mut json = Vec::with_capacity(before.len() + bytes + after.len());
+        let mut json = Vec::with_capacity(before.len() + bytes + after.len() + 1);
         json.extend(before.as_bytes());
         match self {
             Self::Made(reply) => reply.write(&mut json),
@@ -118,7 +124,7 @@ impl Relayed<ReceivedDetails> {
 
 impl<T: Batched> Reply for Relayed<T> {
     fn to_peer(answer: Answer<Self>) -> Vec<u8> {
-        answer.map_or_else(|refusal| T::to_peer(Err(refusal)), |reply| reply.json_between(OK))
+        answer.map_or_else(refusal_to_peer, |reply| reply.json_between(OK))
     }
 
     fn from_peer(answer: &[u8]) -> Answer<Self> {

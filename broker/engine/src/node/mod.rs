@@ -27,7 +27,7 @@ pub use self::peers::{PeerError, Peers};
 use self::{courier::Post, routing::Router, supervisor::Supervisor};
 use crate::{
     base::{Budget, usage_metrics},
-    calls::{Call, Reply},
+    calls::{Call, refusal_to_peer},
     cluster::{Level, Membership, Mirror, Presence, Subject},
     owner::Surroundings,
     storage::{Depot, close, derived::Bundling, is_open},
@@ -201,7 +201,7 @@ impl Node {
 
     /// The reply of [`Self::serve_peer`] to a call that was refused. Its caller then gets the refusal at once.
     pub fn refusal_from_peer(problem: Problem) -> Bytes {
-        <()>::to_peer(Err(problem.into())).into()
+        refusal_to_peer(problem.into()).into()
     }
 
     async fn connect(&self) -> Result<(), Error> {
