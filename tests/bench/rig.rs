@@ -66,7 +66,11 @@ impl Rig {
 
     /// With another build of Keylane than the one under test.
     pub fn of_program(program: &Path) -> Self {
-        Self::on(vec![Mongod::replica_set()], |store| Deployment::of_program(program, store))
+        Self::of_program_with(program, &[])
+    }
+
+    pub fn of_program_with(program: &Path, settings: &[(&str, &str)]) -> Self {
+        Self::on(vec![Mongod::replica_set()], |store| Deployment::of_program(program, store, settings))
     }
 
     /// Reaches its MongoDB only through a link that adds this much to each round trip. It may have another build.
@@ -75,7 +79,7 @@ impl Rig {
         let address = mongod.uri().trim_start_matches("mongodb://").trim_end_matches('/').parse();
         let link = Link::to(address.expect("a URI with one address"), added);
         let deployment = match (Store::mongodb(&link.uri()), program) {
-            (store, Some(program)) => Deployment::of_program(program, store),
+            (store, Some(program)) => Deployment::of_program(program, store, &[]),
             (store, None) => Deployment::on(store, &[]),
         };
         (Self::of(vec![mongod], deployment), link)

@@ -99,11 +99,12 @@ impl Deployment {
     }
 
     /// A broker and a worker of another build than the one under test, on MongoDB.
-    pub fn of_program(program: &Path, store: Store) -> Self {
+    pub fn of_program(program: &Path, store: Store, settings: &[(&str, &str)]) -> Self {
         let database = store.database();
         let [broker, worker] = ["broker", "worker"].map(|role| {
             let mut command = Command::new(program);
             command.env_clear().arg(role).env("MONGODB_URI", database.uri()).env("KEYLANE_ADMIN_TOKEN", ADMIN_TOKEN);
+            command.envs(settings.iter().copied());
             Node::ready(command)
         });
         Self { broker, worker: Some(worker), store }

@@ -140,7 +140,7 @@ impl Scenario {
             Self::Subscriptions => shapes::subscriptions(scale),
             Self::LargePayloads => shapes::large_payloads(scale),
             Self::DeepBacklog => deep_backlog::run(scale),
-            Self::SkewedBacklog => skewed_backlog::run(scale),
+            Self::SkewedBacklog => skewed_backlog::run(scale, baseline),
             Self::Idle => idle::run(scale),
             Self::FlowControl => flow_control::run(scale),
             Self::Tenants => tenants::run(scale),

@@ -6,9 +6,9 @@
 //! later passes want a few messages from all over the journal.
 //!
 //! Each broker gets the backlog once, and each round drains it through a new subscription. What MongoDB sent during
-//! the drains shows how cold each was.
+//! the drains shows how cold each was. A baseline takes a turn with the small cache.
 
-use std::cell::Cell;
+use std::{cell::Cell, path::Path};
 
 use rand::{
     SeedableRng,
@@ -34,11 +34,14 @@ const COLD_CACHE_BYTES: u64 = 8 << 20;
 const WARM_CACHE_BYTES: u64 = 1 << 30;
 const COLD_RATIO: Target = Target::AtLeast(0.6);
 
-pub fn run(scale: Scale) -> Vec<Figure> {
+pub fn run(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
     let traffic = skewed(scale.of(MESSAGES), scale.of(KEYS));
-    let [warm, cold] = [WARM_CACHE_BYTES, COLD_CACHE_BYTES].map(|bytes| Side::start(scale.of(bytes)));
-    let results @ [from_cache, from_mongodb] =
-        &turns::compare(scale, [warm.draining(&traffic).variant("warm"), cold.draining(&traffic).variant("cold")]);
+    let [warm, cold] = [WARM_CACHE_BYTES, COLD_CACHE_BYTES].map(|bytes| Side::start(scale.of(bytes), None));
+    let baseline = baseline.map(|program| Side::start(scale.of(COLD_CACHE_BYTES), Some(program)));
+    let mut entrants = vec![warm.draining(&traffic).variant("warm"), cold.draining(&traffic).variant("cold")];
+    entrants.extend(baseline.iter().map(|side| side.draining(&traffic).variant("cold_baseline")));
+    let results = turns::compare_all(scale, entrants);
+    let [from_cache, from_mongodb, baseline @ ..] = &results[..] else { unreachable!("two took turns") };
 
     let hottest = (0..traffic.count).filter(|number| traffic.key_index(*number) == 0).count();
     let per_cycle = |side: &Side| side.read_bytes.get() / (scale.rounds * traffic.count) as f64;
@@ -49,6 +52,7 @@ pub fn run(scale: Scale) -> Vec<Figure> {
         from_mongodb.figure("read_bytes_per_cycle", per_cycle(&cold)),
         Figure::new("cold_ratio", from_mongodb.rate() / from_cache.rate()).against(COLD_RATIO),
     ]);
+    figures.extend(baseline.iter().map(|it| it.ratio_of(from_mongodb)));
     figures
 }
 
@@ -64,8 +68,10 @@ struct Side {
 }
 
 impl Side {
-    fn start(cache_bytes: u64) -> Self {
-        Self { rig: Rig::start(&[("KEYLANE_CACHE_SIZE", &cache_bytes.to_string())]), read_bytes: Cell::new(0.0) }
+    fn start(cache_bytes: u64, program: Option<&Path>) -> Self {
+        let settings = [("KEYLANE_CACHE_SIZE", &*cache_bytes.to_string())];
+        let rig = program.map_or_else(|| Rig::start(&settings), |program| Rig::of_program_with(program, &settings));
+        Self { rig, read_bytes: Cell::new(0.0) }
     }
 
     fn draining<'a>(&'a self, traffic: &'a Traffic) -> Entrant<'a> {
