@@ -6,12 +6,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::join_all;
 use keylane_lanes::{Entry, Grant, Stream};
 use keylane_model::{Position, SubscriptionId};
 use parking_lot::Mutex;
 use tokio::{
-    sync::MutexGuard,
+    sync::OwnedMutexGuard,
+    task::JoinHandle,
     time::{Instant, timeout_at},
 };
 
@@ -49,10 +49,10 @@ pub(super) async fn leased(
         Box::pin(search.in_the_store()).await?;
     }
     if search.has_used_the_window
-        && let Ok(alone) = owner.data().planning.try_lock()
+        && let Ok(alone) = owner.data().reading_ahead.clone().try_lock_owned()
     {
         // If it fails or is late, a receive that lacks a message tries again.
-        let _ = timeout_at(search.deadline(), Box::pin(search.read_on(alone))).await;
+        let _ = timeout_at(search.deadline(), Box::pin(search.start_pass(alone))).await;
     }
     let lost = |grant: &Grant| Refusal::Missing(grant.position.seq());
     search.found.into_iter().zip(grants).map(|(found, grant)| found.ok_or_else(|| lost(grant))).collect()
@@ -92,8 +92,14 @@ impl Search<'_> {
     }
 
     async fn in_the_store(&mut self) -> Answer<()> {
-        // If that fails or is late, the read below does without it, and reports what it meets.
-        let _ = timeout_at(self.deadline(), self.wait_for_the_window()).await;
+        let deadline = self.deadline();
+        if let Ok(alone) = timeout_at(deadline, self.owner.data().reading_ahead.clone().lock_owned()).await
+            && self.in_memory()? > 0
+            && let Ok(Ok(Some(pass))) = timeout_at(deadline, self.start_pass(alone)).await
+        {
+            // If it fails or is late, the read below does without it, and reports what it meets.
+            let _ = timeout_at(deadline, pass).await;
+        }
         self.in_memory()?;
         let mut positions: Vec<_> = self.missing().map(|(position, _)| position).collect();
         positions.sort_unstable();
@@ -104,20 +110,11 @@ impl Search<'_> {
         Ok(())
     }
 
-    async fn wait_for_the_window(&mut self) -> Answer<()> {
-        let alone = self.owner.data().planning.lock().await;
-        if self.in_memory()? > 0 {
-            join_all(self.read_on(alone).await?).await;
-        }
-        Ok(())
-    }
-
-    /// Starts passes, if the window has room or this receive lacks messages. It answers the arrivals of those messages,
-    /// which nobody has to wait for.
-    async fn read_on(&mut self, _alone: MutexGuard<'_, ()>) -> Answer<Vec<impl Future<Output = ()> + use<>>> {
+    /// Reads on, if the window has room or this receive lacks messages. The pass needs nobody to wait for it.
+    async fn start_pass(&mut self, alone: OwnedMutexGuard<()>) -> Answer<Option<JoinHandle<Option<()>>>> {
         let Self { owner, subscription, per_turn, .. } = *self;
-        let (cache, stream, fence) = (&owner.data().depot.cache, owner.id(), self.grants[0].fence);
-        let (window, room) = (self.window().unwrap_or_default(), cache.room_for_a_window(stream, subscription));
+        let (depot, stream, fence) = (owner.data().depot.clone(), owner.id(), self.grants[0].fence);
+        let (window, room) = (self.window().unwrap_or_default(), depot.cache.room_for_a_window(stream, subscription));
         let missing: Vec<_> = self.missing().map(|(position, _)| position).collect();
         let planner = window.lock().replan_if_due(&missing, room);
         if let Some(planner) = planner {
@@ -127,21 +124,16 @@ impl Search<'_> {
             };
             let forecast: Answer<_> = owner.peek(forecast).await?;
             let (leased, upcoming, planner) = forecast?;
-            let plan = planner.plan(&leased, &upcoming);
+            let plan = planner.plan(&leased, &upcoming, !missing.is_empty());
             window.lock().follow(plan, room);
         }
-        let passes = window.lock().next_passes(&missing, room);
-        cache.keep_window(stream, subscription, window.clone());
-        for pass in passes {
-            let (depot, reads, window) = (owner.data().depot.clone(), owner.data().reads_ahead.clone(), window.clone());
-            owner.detach(async move {
-                if let Ok(gathered) = Journal::new(stream, depot.clone()).gather(&pass.positions(), &reads).await {
-                    let room = depot.cache.room_for_a_window(stream, subscription);
-                    window.lock().add(pass, gathered, room);
-                    depot.cache.keep_window(stream, subscription, window);
-                }
-            });
-        }
-        Ok(window.lock().arrivals(&missing))
+        let Some(mut pass) = window.lock().next_pass(&missing, room) else { return Ok(None) };
+        Ok(Some(owner.detach(async move {
+            let _alone = alone;
+            if Journal::new(stream, depot.clone()).gather(&mut pass).await.is_ok() {
+                window.lock().add(pass);
+                depot.cache.keep_window(stream, subscription, window);
+            }
+        })))
     }
 }

@@ -13,7 +13,7 @@ use keylane_lanes::{
     journal::{Body, Content},
 };
 use keylane_model::{Code, Key, Name, Offset, Position, Problem, Seq, StreamId, Time, wire::Target};
-use tokio::sync::Notify;
+use tokio::{sync::Notify, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -229,8 +229,8 @@ impl Owner {
     }
 
     /// Runs work in a task of its own, which outlasts its caller but not this owner.
-    pub(crate) fn detach(&self, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
+    pub(crate) fn detach(&self, work: impl Future<Output = ()> + Send + 'static) -> JoinHandle<Option<()>> {
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(work))
     }
 
     pub(crate) async fn sleep_until(&self, time: Option<Time>) {

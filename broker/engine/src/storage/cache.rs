@@ -97,10 +97,16 @@ impl Cache {
         }
     }
 
-    /// It counts as the newest item, with the weight that it has now. Only a pass adds messages to that. One that was
-    /// pushed out does not come back in place of its successor.
+    /// It counts as the newest item, with the weight that it has now. Only a pass adds messages to that.
     pub fn keep_window(&self, stream: StreamId, subscription: SubscriptionId, window: Arc<Mutex<Window>>) {
-        self.keep(Address::Window(stream, subscription), Item::Window(window));
+        let (address, mut shelf) = (Address::Window(stream, subscription), self.shelf.lock());
+        if shelf.items.remove(&address).is_some()
+            && let Some(place) = shelf.by_age.iter().rposition(|(other, _)| *other == address)
+        {
+            shelf.bytes -= shelf.by_age.remove(place).map_or(0, |(_, bytes)| bytes);
+        }
+        drop(shelf);
+        self.keep(address, Item::Window(window));
     }
 
     /// Takes durable entries only.
@@ -112,20 +118,12 @@ impl Cache {
         self.keep(Address::Chunk(stream, chunk), Item::Chunk(contents));
     }
 
-    /// The newest item stays even if it alone is past the limit. A window is renewed in one step, since a receive that
-    /// found none would start another.
+    /// The newest item stays even if it alone is past the limit.
     fn keep(&self, address: Address, item: Item) {
         let bytes = item.weight();
         // Freed once the lock is released.
         let mut evicted = Vec::new();
         let mut shelf = self.shelf.lock();
-        if let (Item::Window(window), Some(Item::Window(kept))) = (&item, shelf.items.get(&address))
-            && Arc::ptr_eq(window, kept)
-            && let Some(place) = shelf.by_age.iter().rposition(|(other, _)| *other == address)
-        {
-            shelf.bytes -= shelf.by_age.remove(place).map_or(0, |(_, bytes)| bytes);
-            shelf.items.remove(&address);
-        }
         let Slot::Vacant(slot) = shelf.items.entry(address) else { return };
         slot.insert(item);
         shelf.bytes += bytes;
@@ -156,17 +154,6 @@ mod tests {
             let rooms = [1, 2].map(|id| cache.room_for_a_window(StreamId(1), SubscriptionId(id)));
             assert_eq!(rooms, [limit / 8 * 7, shared]);
         }
-    }
-
-    #[test]
-    fn a_window_is_renewed_by_itself_alone() {
-        let cache = Cache::new(2 * Window::default().weight());
-        let [first, second, third, successor]: [Arc<Mutex<Window>>; 4] = Default::default();
-        for (id, window) in [(1, &first), (2, &second), (1, &first), (3, &third), (2, &successor), (2, &second)] {
-            cache.keep_window(StreamId(1), SubscriptionId(id), window.clone());
-            assert_eq!(cache.window(StreamId(1), SubscriptionId(1)).is_some(), Arc::strong_count(&successor) == 1);
-        }
-        assert!(Arc::ptr_eq(&cache.window(StreamId(1), SubscriptionId(2)).unwrap(), &successor));
     }
 
     #[test]

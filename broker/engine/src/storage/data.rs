@@ -13,13 +13,11 @@ use keylane_model::{
 };
 use keylane_store::catalog::{Catalog, Mark};
 use parking_lot::RwLock;
-use tokio::sync::Semaphore;
 
 use super::{
     Depot, Index, Journal, Parts, Stored,
     derived::{Bundling, Claim, Derived, Edits, Letter, Letters, Schedule, Waiting, operations},
     index::Term,
-    scattered::READS_OF_A_STREAM,
     states::{Filed, States},
 };
 use crate::base::{Answer, Refusal};
@@ -39,15 +37,13 @@ pub(crate) struct StreamData {
     pub removing_letters: tokio::sync::Mutex<()>,
     /// What erasures have hidden, as of the latest durable entry. No read may show it.
     pub hidden: RwLock<Arc<Hidden>>,
-    /// Held while a window makes a plan or starts passes. Consumers that want the same messages wait for it.
-    pub planning: tokio::sync::Mutex<()>,
-    /// The reads that passes may have in flight. They get them in the order in which they asked.
-    pub reads_ahead: Arc<Semaphore>,
+    /// Held during a pass over the journal. Consumers that want the same messages wait for it.
+    pub reading_ahead: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl StreamData {
     pub fn new(journal: Journal, index: Index, derived: Derived) -> Self {
-        let (id, depot, (unscheduling, planning)) = (journal.stream, journal.depot.clone(), Default::default());
+        let (id, depot, (unscheduling, reading_ahead)) = (journal.stream, journal.depot.clone(), Default::default());
         Self {
             id,
             depot,
@@ -59,8 +55,7 @@ impl StreamData {
             unscheduling,
             removing_letters: Default::default(),
             hidden: Default::default(),
-            planning,
-            reads_ahead: Arc::new(Semaphore::new(READS_OF_A_STREAM)),
+            reading_ahead,
         }
     }
 

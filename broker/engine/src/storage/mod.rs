@@ -34,5 +34,5 @@ pub(crate) use self::{
     message::{Parts, Stored},
     upcoming::Upcoming,
     walk::{Walk, first_at},
-    window::Window,
+    window::{Pass, Window},
 };

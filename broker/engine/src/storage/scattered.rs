@@ -6,46 +6,35 @@ use futures::{StreamExt, stream};
 use keylane_lanes::journal::{Body, Content, Packed, pick};
 use keylane_model::Position;
 use keylane_store::{RowKey, Table};
-use tokio::sync::Semaphore;
 
-use super::{Journal, Stored};
+use super::{Journal, Pass, Stored};
 use crate::base::{Answer, Refusal};
 
 /// Few enough for a reply to stay in the processor's cache, on both sides.
 const READ_ENTRIES: usize = 8;
-/// For one pass. The store sends some groups of entries while others are taken apart.
-const READS_OF_A_PASS: usize = 4;
-/// For all passes of a stream, so that one goes on reading while another ends.
-pub(super) const READS_OF_A_STREAM: usize = 8;
-
-pub(crate) struct Gathered {
-    pub messages: Vec<(Position, Packed)>,
-    /// Those that came from the store.
-    pub entries_read: usize,
-}
+/// The store sends some groups of entries while others are taken apart.
+const READS_IN_FLIGHT: usize = 4;
 
 impl Journal {
     /// The records at these sorted positions, leaving out those that were trimmed.
     pub async fn scattered(&self, positions: &[Position]) -> Answer<Vec<Stored>> {
         let mut records = Vec::with_capacity(positions.len());
         for group in groups(positions) {
-            for (position, packed) in self.read_group(group).await?.messages {
+            for (position, packed) in self.read_group(group).await?.0 {
                 records.push(Stored::unpack(position, &packed)?);
             }
         }
         Ok(records)
     }
 
-    /// The same, each with its content. It first waits for its share of the stream's `reads`.
-    pub async fn gather(&self, positions: &[Position], reads: &Semaphore) -> Answer<Gathered> {
-        let groups = groups(positions);
-        let _share = reads.acquire_many(groups.len().min(READS_OF_A_PASS) as u32).await;
-        let mut gathered = Gathered { messages: Vec::with_capacity(positions.len()), entries_read: 0 };
-        let mut reads = stream::iter(groups).map(|group| self.read_group(group)).buffered(READS_OF_A_PASS);
+    /// Gives a pass its messages with their contents, as far as they fit.
+    pub async fn gather(&self, pass: &mut Pass) -> Answer<()> {
+        let groups = stream::iter(groups(&pass.positions()));
+        let mut reads = groups.map(|group| self.read_group(group)).buffered(READS_IN_FLIGHT);
         while let Some(read) = reads.next().await {
-            let (Gathered { messages, entries_read }, mut last_chunk) = (read?, None);
-            gathered.entries_read += entries_read;
-            for (position, mut packed) in messages {
+            let ((records, entries), mut last_chunk) = (read?, None);
+            pass.entries_read += entries;
+            for (position, mut packed) in records {
                 if !packed.is_inline()
                     && let mut stored = Stored::unpack(position, &packed)?
                     && let Body::Chunked { chunk, index, .. } = stored.record.body
@@ -58,13 +47,16 @@ impl Journal {
                     stored.record.body = content.cloned().map_or(stored.record.body, Body::Inline);
                     (packed, last_chunk) = (stored.pack(), Some((chunk, contents)));
                 }
-                gathered.messages.push((position, packed));
+                if !pass.push(position, packed) {
+                    return Ok(());
+                }
             }
         }
-        Ok(gathered)
+        Ok(())
     }
 
-    async fn read_group(&self, positions: Vec<Position>) -> Answer<Gathered> {
+    /// It also answers how many entries came from the store.
+    async fn read_group(&self, positions: Vec<Position>) -> Answer<(Vec<(Position, Packed)>, usize)> {
         let (mut records, mut cold) = (Vec::with_capacity(positions.len()), BTreeMap::new());
         for wanted in by_entry(&positions) {
             let Some(entry) = self.depot.cache.entry(self.stream, wanted[0].seq()) else {
@@ -74,7 +66,7 @@ impl Journal {
             records.extend(wanted.iter().filter_map(|at| Some((*at, Packed::of(entry.at, entry.record(at.index())?)))));
         }
         if cold.is_empty() {
-            return Ok(Gathered { messages: records, entries_read: 0 });
+            return Ok((records, 0));
         }
         let keys = cold.keys().map(|seq| RowKey::of_entry(self.stream, *seq)).collect();
         for row in self.depot.store.get(Table::Journal, keys).await? {
@@ -85,7 +77,7 @@ impl Journal {
             records.extend(picked.into_iter().map(|(index, packed)| (Position::new(seq, index), packed)));
         }
         records.sort_by_key(|(position, _)| *position);
-        Ok(Gathered { messages: records, entries_read: cold.len() })
+        Ok((records, cold.len()))
     }
 }
 

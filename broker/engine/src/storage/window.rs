@@ -1,35 +1,32 @@
 //! The messages that were read ahead for one subscription, and when to read more.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
-use keylane_lanes::{Grant, Item, journal::Ending};
+use keylane_lanes::{
+    Grant, Item,
+    journal::{Ending, Packed},
+};
 use keylane_model::Position;
-use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 
 use super::{
     Stored,
     kept::{Kept, weight_of},
-    plan::{Leg, PERIOD, Plan, Planner},
+    plan::{LEGS, Plan, Planner},
     returns::Returns,
-    scattered::Gathered,
 };
 use crate::base::Answer;
 
-/// Plans count on this much of a window. The rest is for reading a leg before it is wanted.
-const PLANNED: f64 = 0.96;
-/// No more are started unless a receive waits for them, so that other windows get their turns.
-const PASSES: usize = 8;
-/// This part of a window is taken between two plans at least, which pays for the forecast.
-const PAUSE_SHARE: usize = 8;
+/// What a round serves, in windows. The rest of 2 is room for reading a leg before it is wanted.
+const ROUND: f64 = 1.8;
 
 #[derive(Default)]
 pub(crate) struct Window {
     messages: Kept<Position>,
-    /// The legs that were started lately, each with the signal that its pass has ended.
-    passes: Vec<(Arc<Leg>, CancellationToken)>,
-    legs: VecDeque<Leg>,
+    /// Each is sorted.
+    legs: VecDeque<Vec<Item>>,
     taken_bytes: usize,
-    density: Density,
+    /// What the last pass's messages weighed, for each byte that their items allowed.
+    density: Option<f64>,
     round: Round,
     returns: Returns,
 }
@@ -39,47 +36,22 @@ pub(crate) struct Window {
 struct Round {
     /// The next plan waits until this much has been taken in all.
     lasts_until: usize,
-    entries_in_sight: usize,
-    /// Otherwise the cache has what is wanted, and no more plans are needed.
-    has_read_the_store: bool,
+    entries_read: usize,
+    entries_read_before: usize,
     /// Messages that receives had to read by themselves.
     missed: usize,
 }
 
-/// What the messages of recent passes weighed, and what their items had allowed.
-#[derive(Default)]
-struct Density {
-    weight: usize,
-    allowed: usize,
-}
-
-impl Density {
-    fn ratio(&self) -> f64 {
-        if self.allowed == 0 { 1.0 } else { self.weight as f64 / self.allowed as f64 }
-    }
-
-    /// The allowed bytes that fit into `room`, beside the largest plan that they can have.
-    fn allowed_in(&self, room: f64) -> usize {
-        let plan = (PERIOD * size_of::<Item>()) as f64 / Item::new(Position::default(), 1).max_bytes() as f64;
-        (room / (self.ratio() + plan)) as usize
-    }
-
-    fn fade(&mut self) {
-        *self = Self { weight: self.weight / 2, allowed: self.allowed / 2 };
-    }
-}
-
-/// A leg on its way into the window. It ends when it is added or dropped.
+/// The messages of some legs, on their way into the window.
 pub(crate) struct Pass {
-    leg: Arc<Leg>,
-    _end: DropGuard,
+    items: Vec<Item>,
+    room: usize,
+    packed: Vec<(Position, Packed)>,
+    pub entries_read: usize,
 }
 
-impl Pass {
-    /// They are sorted.
-    pub fn positions(&self) -> Vec<Position> {
-        self.leg.positions().collect()
-    }
+fn bound(items: &[Item]) -> usize {
+    items.iter().map(|item| item.max_bytes()).sum()
 }
 
 impl Window {
@@ -88,7 +60,7 @@ impl Window {
     }
 
     fn weight_ahead(&self) -> usize {
-        size_of::<Self>() + self.messages.weight() + self.legs.iter().map(Leg::weight).sum::<usize>()
+        size_of::<Self>() + self.messages.weight() + self.legs.iter().map(|leg| size_of_val(&**leg)).sum::<usize>()
     }
 
     pub fn take(&mut self, grant: &Grant) -> Answer<Option<Stored>> {
@@ -115,108 +87,82 @@ impl Window {
         room - self.returns.share_of(room)
     }
 
-    fn under_way(&self) -> impl Iterator<Item = &Leg> {
-        self.passes.iter().filter(|(_, end)| !end.is_cancelled()).map(|(leg, _)| &**leg)
+    fn leg_with(&self, position: Position) -> Option<usize> {
+        self.legs.iter().position(|leg| leg.binary_search_by_key(&position, |item| item.position()).is_ok())
     }
 
-    /// Those of these messages that are not on their way, each with the number of the next leg that has it.
-    fn unread(&self, missing: &[Position]) -> Vec<(Position, Option<usize>)> {
-        let under_way: Vec<_> = self.under_way().collect();
-        let unread = missing.iter().copied().filter(|position| !under_way.iter().any(|leg| leg.has(*position)));
-        unread.map(|position| (position, self.legs.iter().position(|leg| leg.has(position)))).collect()
-    }
-
-    /// Whether reading around the plan has cost as much as starting afresh would. Passes under way may yet save it.
-    fn has_failed(&self, missing: &[Position]) -> bool {
-        let unplanned = || self.unread(missing).iter().filter(|(_, leg)| leg.is_none()).count();
-        !missing.is_empty()
-            && self.under_way().next().is_none()
-            && self.round.missed + unplanned() > self.round.entries_in_sight
-    }
-
-    /// A new plan is due when the last leg has been started, or when the plan has failed.
+    /// A new plan is due when the last has been carried out, or when reading around it costs as much as a round.
+    /// In that case the window starts empty.
     pub fn replan_if_due(&mut self, missing: &[Position], room: usize) -> Option<Planner> {
-        let Round { lasts_until, has_read_the_store, .. } = self.round;
-        let is_done = self.legs.is_empty() && has_read_the_store && self.taken_bytes >= lasts_until;
-        let starts_afresh = self.has_failed(missing);
-        if starts_afresh {
+        let Round { lasts_until, entries_read, entries_read_before, missed } = self.round;
+        let is_done = self.legs.is_empty() && entries_read > 0 && self.taken_bytes >= lasts_until;
+        let unplanned = missing.iter().filter(|position| self.leg_with(**position).is_none()).count();
+        let has_failed = !missing.is_empty() && missed + unplanned > entries_read.max(entries_read_before);
+        if has_failed {
             // What it holds may be wanted so late that it would keep the next legs out.
             self.messages = Kept::default();
         }
-        (is_done || starts_afresh).then(|| {
-            let mut held =
-                Vec::from_iter(self.messages.keys().copied().chain(self.under_way().flat_map(Leg::positions)));
-            held.sort();
-            held.dedup();
-            Planner { held, room: self.density.allowed_in(self.size(room) as f64 * PLANNED), starts_afresh }
+        (is_done || has_failed).then(|| Planner {
+            held: self.messages.keys().copied().collect(),
+            stride: (self.size(room) as f64 * ROUND / self.density.unwrap_or(1.0)) as usize / LEGS,
         })
     }
 
-    pub fn follow(&mut self, Plan { legs, unwanted, entries }: Plan, room: usize) {
+    pub fn follow(&mut self, Plan { legs, unwanted }: Plan, room: usize) {
         unwanted.into_iter().for_each(|position| drop(self.messages.take(&position)));
-        let lasts_until = self.taken_bytes + self.size(room) / PAUSE_SHARE;
-        (self.legs, self.round) = (legs, Round { lasts_until, entries_in_sight: entries, ..Round::default() });
-        self.density.fade();
+        let lasts_until = self.taken_bytes + self.size(room) / LEGS;
+        (self.legs, self.round) =
+            (legs, Round { lasts_until, entries_read_before: self.round.entries_read, ..Round::default() });
     }
 
     /// The next legs, as far as they fit. Those that a receive waits for need not wait for the window to grow.
-    pub fn next_passes(&mut self, missing: &[Position], room: usize) -> Vec<Pass> {
+    pub fn next_pass(&mut self, missing: &[Position], room: usize) -> Option<Pass> {
         self.returns.fit(room);
-        self.passes.retain(|(_, end)| !end.is_cancelled());
-        let unread = self.unread(missing);
-        let count = self.fitting(unread.iter().filter_map(|(_, leg)| *leg).max(), room);
-        for (position, leg) in unread.into_iter().filter(|(_, leg)| leg.is_none_or(|number| number >= count)) {
-            // Its receive reads it now, so it would come too late and stay until the next plan.
-            leg.into_iter().for_each(|number| self.legs[number].remove(position));
-            self.round.missed += 1;
-        }
-        let start = |leg| {
-            let (leg, end) = (Arc::new(leg), CancellationToken::new());
-            self.passes.push((Arc::clone(&leg), end.clone()));
-            Pass { leg, _end: end.drop_guard() }
-        };
-        self.legs.drain(..count).map(start).collect()
+        let awaited: Vec<_> = missing.iter().map(|position| self.leg_with(*position)).collect();
+        let (last_awaited, mut weight) = (awaited.iter().copied().max().flatten(), self.weight_ahead());
+        let (size, room) = (self.size(room), self.room_ahead(room));
+        let fitting = self.legs.iter().enumerate().take_while(|(number, leg)| {
+            weight += (bound(leg) as f64 * self.density.unwrap_or(1.0)) as usize;
+            weight <= if Some(*number) <= last_awaited { room } else { size }
+        });
+        let count = fitting.count();
+        self.round.missed += awaited.iter().filter(|leg| leg.is_none_or(|number| number >= count)).count();
+        let mut items: Vec<_> = self.legs.drain(..count).flatten().collect();
+        items.sort_unstable();
+        items.dedup_by_key(|item| item.position());
+        let room = room.saturating_sub(self.weight_ahead());
+        (!items.is_empty()).then_some(Pass { items, room, packed: Vec::new(), entries_read: 0 })
     }
 
-    fn fitting(&self, last_awaited: Option<usize>, room: usize) -> usize {
-        let expected = |leg: &Leg| (leg.bytes() as f64 * self.density.ratio()) as usize;
-        let mut weight = self.weight_ahead() + self.under_way().map(expected).sum::<usize>();
-        let fits = |(number, leg): &(usize, &Leg)| {
-            weight += expected(leg);
-            if Some(*number) <= last_awaited {
-                return weight <= self.room_ahead(room);
-            }
-            weight <= self.size(room) && self.passes.len() + number < PASSES
-        };
-        self.legs.iter().enumerate().take_while(fits).count()
-    }
-
-    /// The ends of the passes that bring any of these messages.
-    pub fn arrivals(&self, missing: &[Position]) -> Vec<WaitForCancellationFutureOwned> {
-        let awaited = self.passes.iter().filter(|(leg, _)| missing.iter().any(|position| leg.has(*position)));
-        awaited.map(|(_, end)| end.clone().cancelled_owned()).collect()
-    }
-
-    /// Takes as many of a pass's messages as fit.
-    pub fn add(&mut self, pass: Pass, Gathered { messages, entries_read }: Gathered, room: usize) {
-        // Trimming may have taken some.
-        if messages.len() == pass.leg.positions().count() {
-            self.density.weight += messages.iter().map(|(_, message)| weight_of(message)).sum::<usize>();
-            self.density.allowed += pass.leg.bytes();
-        }
-        let mut free = self.room_ahead(room).saturating_sub(self.weight_ahead());
-        for (position, message) in messages {
-            let Some(left) = free.checked_sub(weight_of(&message)) else { break };
-            free = left;
+    pub fn add(&mut self, Pass { items, packed, entries_read, .. }: Pass) {
+        let (before, allowed) = (self.messages.weight(), bound(&items[..packed.len().min(items.len())]));
+        for (position, message) in packed {
             self.messages.add(position, message);
         }
-        self.round.has_read_the_store |= entries_read > 0;
+        if self.messages.weight() > before {
+            self.density = Some((self.messages.weight() - before) as f64 / allowed as f64);
+        }
+        self.round.entries_read += entries_read;
+    }
+}
+
+impl Pass {
+    /// They are sorted.
+    pub fn positions(&self) -> Vec<Position> {
+        self.items.iter().map(|item| item.position()).collect()
+    }
+
+    /// Says whether it had room.
+    pub fn push(&mut self, position: Position, message: Packed) -> bool {
+        let Some(left) = self.room.checked_sub(weight_of(&message)) else { return false };
+        self.room = left;
+        self.packed.push((position, message));
+        true
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
     use keylane_lanes::{
         Receipt,
         journal::{Attempt, Body, Content, Kind, Next, Record},
@@ -269,13 +215,6 @@ mod tests {
         items
     }
 
-    fn gather(pass: &Pass) -> Gathered {
-        Gathered {
-            messages: pass.positions().iter().map(|position| (*position, stored(*position).pack())).collect(),
-            entries_read: pass.positions().chunk_by(|one, next| one.seq() == next.seq()).count(),
-        }
-    }
-
     /// Delivers the first `count` of `order`. Answers how many entries were read, ahead and around the window.
     fn deliver(window: &mut Window, fitting: usize, order: &[Item], count: usize) -> (usize, usize) {
         let (room, mut ahead, mut around) = (room_for(fitting), 0, 0);
@@ -289,12 +228,13 @@ mod tests {
             let mut read_on = |window: &mut Window, missing: &[Position]| {
                 if let Some(planner) = window.replan_if_due(missing, room) {
                     let upcoming = planner.enough_of(upcoming.iter().copied());
-                    window.follow(planner.plan(leased, &upcoming), room);
+                    window.follow(planner.plan(leased, &upcoming, !missing.is_empty()), room);
                 }
-                for pass in window.next_passes(missing, room) {
-                    let gathered = gather(&pass);
-                    ahead += gathered.entries_read;
-                    window.add(pass, gathered, room);
+                if let Some(mut pass) = window.next_pass(missing, room) {
+                    pass.entries_read = pass.positions().chunk_by(|one, next| one.seq() == next.seq()).count();
+                    pass.positions().into_iter().for_each(|position| _ = pass.push(position, stored(position).pack()));
+                    ahead += pass.entries_read;
+                    window.add(pass);
                 }
                 assert!(window.messages.weight() <= room);
             };
@@ -309,12 +249,12 @@ mod tests {
     }
 
     #[test]
-    fn one_reading_of_the_journal_serves_two_thirds_as_much_again_as_fits() {
+    fn one_reading_of_the_journal_serves_half_as_much_again_as_fits() {
         let (window, order) = (&mut Window::default(), shuffled(1));
         let (ahead, around) = deliver(window, FITTING, &order, 10_000);
         assert!(ahead + around <= 12 * ENTRIES, "{ahead} and {around} entries were read while it grew");
         let (ahead, around) = deliver(window, FITTING, &order[10_000..], 45_000);
-        assert!(ahead <= 45_000 * ENTRIES / (FITTING * 5 / 3) && around == 0, "{ahead} and {around} were read");
+        assert!(ahead <= 45_000 * ENTRIES / (FITTING * 3 / 2) && around == 0, "{ahead} and {around} were read");
     }
 
     #[test]
@@ -344,7 +284,7 @@ mod tests {
         let mut order = first[10_000..].to_vec();
         (0..order.len()).step_by(500).zip(&first).for_each(|(place, again)| order.insert(place, *again));
         let (ahead, around) = deliver(window, FITTING, &order, 45_000);
-        assert!(ahead <= 45_000 * ENTRIES / (FITTING * 5 / 3) && around <= 90, "{ahead} and {around} were read");
+        assert!(ahead <= 45_000 * ENTRIES / (FITTING * 3 / 2) && around <= 90, "{ahead} and {around} were read");
     }
 
     #[test]
@@ -383,73 +323,6 @@ mod tests {
         deliver(window, FITTING, &order, 10_000);
         let (ahead, around) = deliver(window, FITTING, &order[10_000..], 45_000);
         assert!(ahead <= 45_000 * ENTRIES / FITTING && around == 0, "{ahead} and {around} were read");
-    }
-
-    /// A window at its full size whose plan has just failed, the leased messages that it lacks, and its first passes.
-    fn started_afresh(order: &[Item]) -> (Window, Vec<Position>, Vec<Pass>) {
-        let room = room_for(FITTING);
-        let mut window = Window { taken_bytes: room, ..Window::default() };
-        let (leased, upcoming) = order.split_at(RECEIVE);
-        let missing: Vec<_> = leased.iter().map(|item| item.position()).collect();
-        let planner = window.replan_if_due(&missing, room).unwrap();
-        let upcoming = planner.enough_of(upcoming.iter().copied());
-        window.follow(planner.plan(leased, &upcoming), room);
-        let passes = window.next_passes(&missing, room);
-        (window, missing, passes)
-    }
-
-    #[test]
-    fn a_receive_waits_for_its_own_pass_alone_and_only_until_that_ends() {
-        for is_read in [true, false] {
-            let (mut window, missing, mut passes) = started_afresh(&shuffled(1));
-            assert_eq!(passes.len(), PASSES);
-            assert!(window.next_passes(&missing, room_for(FITTING)).is_empty() && window.round.missed == 0);
-            let [arrival] = <[_; 1]>::try_from(window.arrivals(&missing)).unwrap();
-            let (mut arrival, own) = (Box::pin(arrival), passes.remove(0));
-            drop(passes.pop());
-            assert!(arrival.as_mut().now_or_never().is_none());
-            if is_read {
-                let gathered = gather(&own);
-                window.add(own, gathered, room_for(FITTING));
-            } else {
-                drop(own);
-            }
-            assert!(arrival.now_or_never().is_some());
-            assert!(missing.iter().all(|position| window.take(&grant(*position)).unwrap().is_some() == is_read));
-            assert_eq!(window.next_passes(&[], room_for(FITTING)).len(), 2);
-        }
-    }
-
-    #[test]
-    fn a_new_plan_leaves_out_what_is_on_its_way() {
-        let (order, room) = (shuffled(1), room_for(FITTING));
-        let (mut window, _, passes) = started_afresh(&order);
-        window.legs.clear();
-        window.round = Round { has_read_the_store: true, ..Round::default() };
-        let planner = window.replan_if_due(&[], room).unwrap();
-        let upcoming = planner.enough_of(order[RECEIVE..].iter().copied());
-        let legs = planner.plan(&[], &upcoming).legs;
-        let is_planned = |position| legs.iter().any(|leg| leg.has(position));
-        assert!(!legs.is_empty() && !passes.iter().flat_map(Pass::positions).any(is_planned));
-    }
-
-    #[test]
-    fn passes_keep_to_the_room_that_is_left_when_they_end() {
-        let ((mut window, _, passes), room) = (started_afresh(&shuffled(1)), room_for(FITTING / 10));
-        for pass in passes {
-            let gathered = gather(&pass);
-            window.add(pass, gathered, room);
-        }
-        assert!((room - room_for(1)..=room).contains(&window.weight()));
-    }
-
-    #[test]
-    fn a_message_that_its_receive_has_to_read_is_not_read_again() {
-        let (mut window, ..) = started_afresh(&shuffled(1));
-        let late = window.legs[0].positions().next().unwrap();
-        assert!(window.next_passes(&[late], 0).is_empty());
-        let passes = window.next_passes(&[], room_for(FITTING));
-        assert!(!passes.is_empty() && !passes.iter().flat_map(Pass::positions).any(|position| position == late));
     }
 
     #[test]
