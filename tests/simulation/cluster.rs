@@ -16,7 +16,10 @@ use keylane_lanes::{
     journal::{Fact, decode},
 };
 use keylane_model::Time;
-use keylane_store::{Direction, Environment, KeyRange, Memory, Row, Store, Table, catalog::Catalog};
+use keylane_store::{
+    Direction, Environment, KeyRange, Memory, Row, Store, Table,
+    catalog::{Catalog, Floors},
+};
 use keylane_worker::Worker;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
@@ -26,7 +29,7 @@ use crate::{
     dice::Dice,
     outages::Outages,
     plan::Plan,
-    store::{FaultyStore, Stall},
+    store::{FaultyStore, Mishaps, Stall},
     tally::Tally,
 };
 
@@ -42,6 +45,8 @@ pub struct Condition {
     pub cut_from_peers: bool,
     /// The chance, in percent, that a call to the store or a peer goes wrong.
     pub flakiness: u64,
+    /// What goes wrong with appends, on top of that.
+    pub appends: Mishaps,
     /// The chance that a call to the store fails at once, and does nothing.
     pub refusals: u64,
     pub skew_millis: i64,
@@ -121,6 +126,7 @@ pub struct Cluster {
     pub calm: CancellationToken,
     ticks: AtomicU64,
     lane_bytes: usize,
+    is_replica_set: bool,
     clock: Arc<Process>,
     store: Arc<Memory>,
     /// The latest life at each address, which is its index.
@@ -140,14 +146,15 @@ impl Cluster {
             calm: CancellationToken::new(),
             ticks: AtomicU64::new(1),
             lane_bytes: plan.lane_bytes.unwrap_or(usize::MAX),
+            is_replica_set: plan.is_replica_set,
             clock,
             store,
             brokers: lives(),
             workers: lives(),
             narrate,
         });
-        (0..cluster.dice.roll(1..=3) as usize).for_each(|index| cluster.start_broker(index));
-        (0..2).for_each(|_| cluster.start_worker());
+        (0..plan.brokers).for_each(|index| cluster.start_broker(index));
+        (0..plan.workers).for_each(|_| cluster.start_worker());
         cluster
     }
 
@@ -181,6 +188,14 @@ impl Cluster {
         None
     }
 
+    /// For a run that has one stream.
+    pub async fn entries_above_the_floor(&self) -> Vec<Entry> {
+        let floor = self.catalog().list::<Floors>("").await.expect("a sound store").pop().map_or(0, |it| it.journal);
+        let rows = self.store.scan(Table::Journal, KeyRange::prefix(&[]), Direction::Forward, usize::MAX).await;
+        let entries = rows.expect("a sound store").into_iter().map(|row| decode(&row.value).expect("a sound entry"));
+        entries.filter(|entry: &Entry| entry.seq >= floor).collect()
+    }
+
     /// One of these texts that any row of any stream holds, and that row.
     pub async fn find_in_rows<'a>(&self, texts: &'a [String]) -> Option<(&'a str, String)> {
         for table in Table::ALL {
@@ -210,13 +225,30 @@ impl Cluster {
     }
 
     pub fn start_broker(self: &Arc<Self>, index: usize) {
+        self.start_broker_as(index, index);
+    }
+
+    /// One more broker, which has the address of the first.
+    pub fn start_rival(self: &Arc<Self>) -> Arc<Process> {
+        let index = self.brokers.lock().len();
+        self.start_broker_as(index, 0);
+        self.brokers.lock()[index].clone()
+    }
+
+    /// Kills every broker, and starts one.
+    pub fn replace_brokers(self: &Arc<Self>) {
+        self.brokers.lock().drain(..).for_each(|broker| broker.change(|condition| condition.dead = true));
+        self.start_broker(0);
+    }
+
+    fn start_broker_as(self: &Arc<Self>, index: usize, address: usize) {
         let (process, store) = self.process();
         let options = BrokerOptions {
             admin_token: Some(ADMIN_TOKEN.into()),
             admin_groups: Vec::new(),
             sqs_keys: None,
             node: NodeOptions {
-                address: index.to_string(),
+                address: address.to_string(),
                 cache_bytes: *self.dice.pick(&[0, 4096, 1 << 20]),
                 lane_bytes: self.lane_bytes,
                 reply_bytes: usize::MAX,
@@ -253,7 +285,7 @@ impl Cluster {
     fn process(&self) -> (Arc<Process>, Arc<FaultyStore>) {
         let process = Process::new(self.dice.clone(), self.clock.began);
         let (store, outages, tally) = (self.store.clone(), self.outages.clone(), self.tally.clone());
-        (process.clone(), Arc::new(FaultyStore { process, store, outages, tally }))
+        (process.clone(), Arc::new(FaultyStore { process, store, outages, tally, is_replica_set: self.is_replica_set }))
     }
 }
 

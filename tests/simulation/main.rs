@@ -7,6 +7,7 @@ mod caller;
 mod cancels;
 mod care;
 mod cluster;
+mod commits;
 mod consumer;
 mod deletion;
 mod dice;
@@ -36,14 +37,14 @@ use std::{
 use clap::Parser;
 
 use self::{
-    run::{Kind, Report},
+    run::{FIRST_SHORT_SEED, Kind, Report},
     tally::Tally,
 };
 
 /// One seed in this many is run twice, to show that it replays.
 const REPLAY_EVERY: u64 = 20;
 const FAILURES_SHOWN: u64 = 5;
-/// So many seeds must between them reach every state that is tallied.
+/// So many seeds of each length must between them reach every state that is tallied.
 const SEEDS_TO_REACH_ALL: u64 = 200;
 
 #[derive(Parser)]
@@ -51,11 +52,14 @@ struct Args {
     /// How many seeds to run
     #[arg(long, default_value_t = 200)]
     seeds: u64,
-    /// The first seed
+    /// How many short seeds to run after those. They are about the journal's commits alone
+    #[arg(long, default_value_t = 2000)]
+    short_seeds: u64,
+    /// The first seed of each
     #[arg(long, default_value_t = 0)]
     from: u64,
     /// Run only this seed, and narrate it
-    #[arg(long, conflicts_with_all = ["seeds", "from"])]
+    #[arg(long, conflicts_with_all = ["seeds", "short_seeds", "from"])]
     seed: Option<u64>,
     /// Leave out the seeds of other kinds
     #[arg(long)]
@@ -63,6 +67,16 @@ struct Args {
     /// How many seeds run at once. One a core by default
     #[arg(long)]
     threads: Option<usize>,
+}
+
+impl Args {
+    fn nth_seed(&self, index: u64) -> Option<u64> {
+        match (self.seed, index.checked_sub(self.seeds)) {
+            (Some(seed), _) => (index == 0).then_some(seed),
+            (None, None) => Some(self.from + index),
+            (None, Some(short)) => (short < self.short_seeds).then_some(FIRST_SHORT_SEED + self.from + short),
+        }
+    }
 }
 
 thread_local! {
@@ -88,10 +102,11 @@ fn main() -> ExitCode {
         PANICS.set(PANICS.get() + 1);
         print(info);
     }));
-    let seeds = args.seed.map_or(args.from..args.from + args.seeds, |seed| seed..seed + 1);
-    let ([next, ran, failed], tally) = ([seeds.start, 0, 0].map(AtomicU64::new), Tally::default());
+    let ([next, ran, failed], tally) = ([0; 3].map(AtomicU64::new), Tally::default());
     let work = || {
-        while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|seed| seeds.contains(seed)) {
+        while let Some(seed) =
+            args.nth_seed(next.fetch_add(1, Relaxed)).filter(|_| failed.load(Relaxed) < FAILURES_SHOWN)
+        {
             if args.only.is_some_and(|kind| kind != Kind::of(seed)) {
                 continue;
             }
@@ -106,9 +121,7 @@ fn main() -> ExitCode {
                 println!(
                     "seed {seed} broke {count} rules; replay it with `cargo xtask simulate --seed {seed}`\n  {first}"
                 );
-                if failed.fetch_add(1, Relaxed) + 1 >= FAILURES_SHOWN {
-                    next.store(seeds.end, Relaxed);
-                }
+                failed.fetch_add(1, Relaxed);
             }
         }
     };
@@ -116,7 +129,8 @@ fn main() -> ExitCode {
     thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
     let [ran, failed] = [ran, failed].map(AtomicU64::into_inner);
     println!("{tally}\n{ran} seeds: {failed} failed");
-    let missed = if ran >= SEEDS_TO_REACH_ALL && args.only.is_none() { tally.never_reached() } else { Vec::new() };
+    let is_thorough = args.seeds.min(args.short_seeds).min(ran) >= SEEDS_TO_REACH_ALL && args.only.is_none();
+    let missed = if is_thorough { tally.never_reached() } else { Vec::new() };
     if !missed.is_empty() {
         println!("no seed reached {missed:?}, so their rules went untested");
     }

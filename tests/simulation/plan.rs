@@ -20,7 +20,12 @@ pub const ATTEMPTS: u32 = 2;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
+    pub brokers: usize,
+    pub workers: usize,
+    /// On any other store, commits never overlap.
+    pub is_replica_set: bool,
     pub faults: Vec<Fault>,
+    /// For how long faults start. In a short run, how late an append can land.
     pub millis: u64,
     /// Set for memory pressure.
     pub lane_bytes: Option<usize>,
@@ -92,7 +97,51 @@ impl Plan {
             features: Features::roll(dice),
         };
         let millis = dice.roll(4000..=16_000);
-        Self { faults, millis, lane_bytes, subscriptions, habits, tools, doomed, conditions }
+        let (brokers, is_replica_set) = (dice.roll(1..=3) as usize, dice.percent(75));
+        Self {
+            brokers,
+            workers: 2,
+            is_replica_set,
+            faults,
+            millis,
+            lane_bytes,
+            subscriptions,
+            habits,
+            tools,
+            doomed,
+            conditions,
+        }
+    }
+
+    /// A few runs last long enough for the journal to be trimmed under an append that is on its way.
+    pub fn short(dice: &Dice) -> Self {
+        let (trims, lease_millis) = (dice.percent(3), 1000);
+        Self {
+            brokers: 1,
+            workers: trims.into(),
+            is_replica_set: true,
+            faults: Vec::new(),
+            millis: if trims { 8000 } else { *dice.pick(&[5, 30, 300]) },
+            lane_bytes: None,
+            subscriptions: vec![Seat { name: "billing", lease_millis, is_reader: false }],
+            habits: Habits {
+                keys: *dice.pick(&[2, 8, 8]),
+                idempotent: *dice.pick(&[0, 60]),
+                scheduled: *dice.pick(&[0, 0, 0, 0, 0, 10]),
+                cancels: false,
+                large: 0,
+                failing: *dice.pick(&[0, 0, 10]),
+                extending: 0,
+                features: Features::default(),
+            },
+            tools: Tools::default(),
+            doomed: None,
+            conditions: Conditions {
+                retention_millis: trims.then_some(1000),
+                shortest_lease_millis: lease_millis,
+                ..Conditions::default()
+            },
+        }
     }
 
     pub fn time_to_drain(&self) -> Duration {

@@ -14,6 +14,7 @@ use crate::{
     caller::{Caller, PROJECT, READER, name},
     care,
     cluster::{ADMIN_TOKEN, Cluster},
+    commits,
     deletion::{self, Aftermath},
     dice::Dice,
     faults::{inflict, subside},
@@ -23,18 +24,22 @@ use crate::{
     tally::Event,
 };
 
+pub const FIRST_SHORT_SEED: u64 = 1_000_000_000;
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kind {
     Plain,
     Steps,
     Care,
     Stalls,
+    Commits,
 }
 
 impl Kind {
     /// Its round shares no factor with how often seeds are replayed, so every kind is.
     pub fn of(seed: u64) -> Self {
         match seed % 7 {
+            _ if seed >= FIRST_SHORT_SEED => Self::Commits,
             0 => Self::Steps,
             4 => Self::Care,
             1 if seed.is_multiple_of(3) => Self::Stalls,
@@ -53,7 +58,7 @@ pub struct Report {
 
 pub async fn run(seed: u64, narrate: bool) -> Report {
     let dice = Dice::new(seed);
-    let mut plan = Plan::roll(&dice);
+    let mut plan = if Kind::of(seed) == Kind::Commits { Plan::short(&dice) } else { Plan::roll(&dice) };
     plan.lane_bytes.take_if(|_| Kind::of(seed) == Kind::Stalls);
     let cluster = Cluster::start(dice.clone(), &plan, narrate);
     cluster.say(format_args!("{plan:?}"));
@@ -64,6 +69,7 @@ pub async fn run(seed: u64, narrate: bool) -> Report {
         Kind::Steps => stepping::run(&caller, &plan, &mut hasher).await,
         Kind::Care => care::run(&caller, &plan, &mut hasher).await,
         Kind::Stalls => stalls::run(&cluster).await,
+        Kind::Commits => commits::run(&caller, &plan).await,
     };
     // Every call takes a tick, so the last one stands for those that no history has.
     (format!("{:?}", caller.history.lock()), cluster.now(), cluster.tick()).hash(&mut hasher);

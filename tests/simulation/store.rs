@@ -20,6 +20,9 @@ use crate::{
 /// The orders of rows from this number on are bundles.
 const BUNDLED: u64 = 16;
 
+/// How late a flaky process's call can land.
+const LATEST_MILLIS: u64 = 8000;
+
 pub const STALL: Duration = Duration::from_secs(4);
 
 /// A kind of call that takes [`STALL`], while all others go on.
@@ -31,11 +34,19 @@ pub enum Stall {
     EndOfJournal,
 }
 
+/// How often a call goes wrong, and how late it can then land or be answered.
+#[derive(Clone, Copy, Default)]
+pub struct Mishaps {
+    pub percent: u64,
+    pub longest_millis: u64,
+}
+
 pub struct FaultyStore {
     pub process: Arc<Process>,
     pub store: Arc<Memory>,
     pub outages: Arc<Outages>,
     pub tally: Arc<Tally>,
+    pub is_replica_set: bool,
 }
 
 impl FaultyStore {
@@ -49,6 +60,17 @@ impl FaultyStore {
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
+        self.call_with(Mishaps::default(), call).await
+    }
+
+    async fn call_with<T: Send + 'static, F>(
+        &self,
+        own: Mishaps,
+        call: impl FnOnce(Arc<Memory>) -> F + Send,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
         self.process.awake().await;
         let (dice, condition, call) = (self.process.dice.clone(), self.process.condition(), call(self.store.clone()));
         let outcome = if condition.cut_from_store {
@@ -57,30 +79,59 @@ impl FaultyStore {
         } else if condition.refusals > 0 && dice.percent(condition.refusals) {
             dice.wait(0..=3).await;
             None
-        } else if !dice.percent(condition.flakiness) {
+        } else if dice.percent(condition.flakiness) {
+            self.go_wrong(call, LATEST_MILLIS).await
+        } else if own.percent > 0 && dice.percent(own.percent) {
+            self.go_wrong(call, own.longest_millis).await
+        } else {
             dice.wait(0..=3).await;
             Some(call.await)
-        } else {
-            match dice.roll(0..=3) {
-                0 => None,
-                1 => call.await.ok().and(None),
-                2 => {
-                    // It lands long after its caller gave up, and perhaps after that one has died.
-                    tokio::spawn(async move {
-                        dice.wait(1..=8000).await;
-                        call.await.is_ok()
-                    });
-                    None
-                }
-                _ => {
-                    let outcome = call.await;
-                    dice.wait(1..=7000).await;
-                    Some(outcome)
-                }
-            }
         };
         self.process.awake().await;
         outcome.unwrap_or_else(|| Err(Error::Unavailable("a simulated fault".into())))
+    }
+
+    async fn go_wrong<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<T>> + Send + 'static,
+        longest_millis: u64,
+    ) -> Option<Result<T>> {
+        let dice = self.process.dice.clone();
+        let kind = dice.roll(0..=4);
+        if kind < 2 {
+            // It lands after its caller gave up, or while that waits, and even if that has died.
+            let late = tokio::spawn(async move {
+                dice.wait(1..=longest_millis).await;
+                call.await
+            });
+            return if kind == 0 { None } else { late.await.ok() };
+        }
+        match kind {
+            2 => None,
+            3 => call.await.ok().and(None),
+            _ => {
+                let outcome = call.await;
+                dice.wait(1..=longest_millis).await;
+                Some(outcome)
+            }
+        }
+    }
+
+    fn landing(
+        &self,
+        stream: StreamId,
+        seq: Seq,
+        entry: Bytes,
+        permanence: Permanence,
+    ) -> impl Future<Output = Result<Appended>> + use<> {
+        let (store, outages) = (self.store.clone(), self.outages.clone());
+        async move {
+            let appended = store.append(stream, seq, entry.clone(), permanence).await?;
+            if appended == Appended::Durable {
+                outages.note(stream, &entry);
+            }
+            Ok(appended)
+        }
     }
 }
 
@@ -95,15 +146,41 @@ impl Store for FaultyStore {
     }
 
     async fn append(&self, stream: StreamId, seq: Seq, entry: Bytes, permanence: Permanence) -> Result<Appended> {
-        let outages = self.outages.clone();
-        self.call(async move |store| {
-            let appended = store.append(stream, seq, entry.clone(), permanence).await?;
-            if appended == Appended::Durable {
-                outages.note(stream, &entry);
-            }
-            Ok(appended)
+        let (landing, dice) = (self.landing(stream, seq, entry, permanence), self.process.dice.clone());
+        self.call_with(self.process.condition().appends, async move |_| {
+            let appended = landing.await;
+            dice.wait(0..=2).await;
+            appended
         })
         .await
+    }
+
+    /// As in MongoDB, other writes can come between its two entries, and it can end there.
+    async fn append_pair(&self, stream: StreamId, seq: Seq, [first, second]: [Bytes; 2]) -> Result<bool> {
+        let (dice, tally, mishaps) = (self.process.dice.clone(), self.tally.clone(), self.process.condition().appends);
+        let first = self.landing(stream, seq, first, Permanence::Trimmable);
+        let second = self.landing(stream, seq + 1, second, Permanence::Trimmable);
+        self.call_with(mishaps, async move |store| {
+            tally.count_if(!store.is_taken(stream, seq).await?, Event::PairCameFirst);
+            let has_first = first.await? == Appended::Durable;
+            dice.wait(0..=1).await;
+            let event = if !has_first {
+                Event::PairFenced
+            } else if dice.percent(mishaps.percent / 2) {
+                Event::PairCutShort
+            } else if second.await? == Appended::Fenced {
+                Event::PairSplit
+            } else {
+                Event::Paired
+            };
+            tally.add(event, 1);
+            Ok(event == Event::Paired)
+        })
+        .await
+    }
+
+    fn pairs_at_once(&self) -> bool {
+        self.is_replica_set
     }
 
     async fn is_taken(&self, stream: StreamId, seq: Seq) -> Result<bool> {

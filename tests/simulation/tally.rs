@@ -48,10 +48,19 @@ pub enum Event {
     DiedOfAge,
     LettersBundled,
     ScheduleBundled,
+    Paired,
+    /// It landed before the append of its first entry.
+    PairCameFirst,
+    PairCutShort,
+    /// Another owner had its first place.
+    PairFenced,
+    /// Another owner had its second place.
+    PairSplit,
+    Takeover,
 }
 
 impl Event {
-    const ALL: [Self; 42] = [
+    const ALL: [Self; 48] = [
         Self::Fault,
         Self::Delivery,
         Self::Overloaded,
@@ -94,6 +103,12 @@ impl Event {
         Self::DiedOfAge,
         Self::LettersBundled,
         Self::ScheduleBundled,
+        Self::Paired,
+        Self::PairCameFirst,
+        Self::PairCutShort,
+        Self::PairFenced,
+        Self::PairSplit,
+        Self::Takeover,
     ];
 }
 

@@ -40,45 +40,50 @@ pub fn letter(dead: &wire::DeadLetter) -> Message {
 }
 
 pub async fn publish_until(caller: Caller, habits: Habits, until: u64) {
-    let (cluster, dice) = (&caller.cluster, &caller.cluster.dice);
-    let goes_on = || cluster.now() < until && caller.goes_on();
+    let goes_on = || caller.cluster.now() < until && caller.goes_on();
     while goes_on() {
-        let numbers: Vec<_> = (0..*dice.pick(&[1, 1, 2, 5])).map(|_| caller.tick()).collect();
-        let messages: Vec<_> = numbers.iter().map(|number| draft(&caller, habits, *number)).collect();
-        let request_id = dice.percent(50).then(|| caller.request_id());
-        let may_repeat = request_id.is_some() || messages.iter().all(|message| message.idempotency_key.is_some());
-        let batch = PublishBatch { messages, request_id };
-        loop {
-            let (stream, sent) = (caller.stream.clone(), batch.clone());
-            let (span, outcome) =
-                caller.call(async move |session| session.publish_batch(&stream, sent).await?.read()).await;
-            for (index, (sent, payload)) in batch.messages.iter().zip(&numbers).enumerate() {
-                let outcome = match outcome.as_ref().map(|reply| reply[index]) {
-                    Ok(wire::Published { id, offset, duplicate }) => {
-                        Published::Stored { id: id.to_string(), offset, duplicate }
-                    }
-                    Err(Failed::NothingWritten) => Published::Refused,
-                    Err(Failed::Unknown) => Published::Unknown,
-                };
-                let publish = Publish {
-                    span,
-                    key: sent.key.to_string(),
-                    payload: *payload,
-                    headers: sent.headers.clone().unwrap_or_default(),
-                    idempotency_key: sent.idempotency_key.as_ref().map(ToString::to_string),
-                    deliver_at: sent.deliver_at.map(Time::as_millis),
-                    outcome,
-                };
-                cluster.say(format_args!("{}: {publish:?}", caller.stream));
-                caller.history.lock().publishes.push(publish);
-            }
-            // Now and then, a reply that did come is taken as lost.
-            if !may_repeat || !goes_on() || (outcome.is_ok() && dice.percent(90)) {
-                break;
-            }
-        }
+        publish_once(&caller, habits, goes_on).await;
         if goes_on() {
-            dice.wait(0..=600).await;
+            caller.cluster.dice.wait(0..=600).await;
+        }
+    }
+}
+
+/// Sends one batch, and repeats it if that is safe.
+pub async fn publish_once(caller: &Caller, habits: Habits, goes_on: impl Fn() -> bool) {
+    let (cluster, dice) = (&caller.cluster, &caller.cluster.dice);
+    let numbers: Vec<_> = (0..*dice.pick(&[1, 1, 2, 5])).map(|_| caller.tick()).collect();
+    let messages: Vec<_> = numbers.iter().map(|number| draft(caller, habits, *number)).collect();
+    let request_id = dice.percent(50).then(|| caller.request_id());
+    let may_repeat = request_id.is_some() || messages.iter().all(|message| message.idempotency_key.is_some());
+    let batch = PublishBatch { messages, request_id };
+    loop {
+        let (stream, sent) = (caller.stream.clone(), batch.clone());
+        let (span, outcome) =
+            caller.call(async move |session| session.publish_batch(&stream, sent).await?.read()).await;
+        for (index, (sent, payload)) in batch.messages.iter().zip(&numbers).enumerate() {
+            let outcome = match outcome.as_ref().map(|reply| reply[index]) {
+                Ok(wire::Published { id, offset, duplicate }) => {
+                    Published::Stored { id: id.to_string(), offset, duplicate }
+                }
+                Err(Failed::NothingWritten) => Published::Refused,
+                Err(Failed::Unknown) => Published::Unknown,
+            };
+            let publish = Publish {
+                span,
+                key: sent.key.to_string(),
+                payload: *payload,
+                headers: sent.headers.clone().unwrap_or_default(),
+                idempotency_key: sent.idempotency_key.as_ref().map(ToString::to_string),
+                deliver_at: sent.deliver_at.map(Time::as_millis),
+                outcome,
+            };
+            cluster.say(format_args!("{}: {publish:?}", caller.stream));
+            caller.history.lock().publishes.push(publish);
+        }
+        // Now and then, a reply that did come is taken as lost.
+        if !may_repeat || !goes_on() || (outcome.is_ok() && dice.percent(90)) {
+            break;
         }
     }
 }

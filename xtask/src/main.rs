@@ -11,6 +11,7 @@ mod install;
 mod interrupt;
 #[cfg(test)]
 mod layout;
+mod models;
 mod mongodb;
 mod oldest;
 #[path = "../../tests/src/ports.rs"]

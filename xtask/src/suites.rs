@@ -15,7 +15,7 @@ use crate::{
     cargo::{self, Profile},
     clients,
     cluster::{self, Cluster},
-    image, install, interrupt,
+    image, install, interrupt, models,
     mongodb::MongoDb,
     oldest,
     process::Run,
@@ -42,6 +42,8 @@ pub enum Suite {
     Unit,
     /// The engine under seeded faults and a virtual clock
     Simulation,
+    /// The model of takeover, checked by Spin
+    Models,
     /// The HTTP API of a real broker, on both stores
     Api,
     /// The HTTP API again, on a MongoDB with two shards
@@ -88,6 +90,7 @@ impl Suite {
             Self::Lint => lint(),
             Self::Unit => unit(args),
             Self::Simulation => simulate(Profile::Dev, args),
+            Self::Models => models::check(args),
             Self::Api => api_unsharded(args),
             Self::Sharded => api_sharded(args),
             Self::Stored => stored(args),

@@ -21,7 +21,7 @@ use crate::{
     turns::{self, Entrant, Results},
 };
 
-const ADDED: Duration = Duration::from_millis(2);
+pub(super) const ADDED: Duration = Duration::from_millis(2);
 const PINGS: usize = 500;
 const FAR_RATIO: Target = Target::AtLeast(0.8);
 

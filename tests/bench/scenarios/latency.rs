@@ -7,13 +7,14 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::far_database::ADDED;
 use crate::{
     load::{Crew, Traffic},
     measure::step,
     peers::{BareMongoDb, Nats, Peer, RabbitMq},
     report::{Figure, Target},
     rig::{Rig, Scale},
-    turns::{self, Entrant, Results},
+    turns::{self, Entrant, Results, Turn},
 };
 
 const PER_SECOND: u64 = 500;
@@ -35,21 +36,15 @@ const STUCK_P99_RATIO: Target = Target::AtMost(1.5);
 /// at the same rate, with no consumer and no ack, show the least that a broker on this MongoDB could take.
 pub fn beside_peers(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
     let (nats, rabbitmq, rig) = (Nats::start(), RabbitMq::start(), Rig::start(&[]));
-    let paced = Traffic { per_second: Some(PER_SECOND), ..Traffic::new("key", scale.of(PER_SECOND * ROUND_SECONDS)) };
-    let in_parallel = Traffic { publishers: IN_FLIGHT, batch_messages: 1, ..paced.clone() };
-    let pipelined = Traffic { publishers: 1, batch_messages: IN_FLIGHT, ..paced };
-    let (crew, mongodb) = (Crew::unbatched(CONSUMERS), BareMongoDb::connect(&rig));
-    let baseline = baseline.map(Rig::of_program);
-    let keylane = |rig: &Rig| Entrant::cycling(rig, rig.queue("paced", json!({})), in_parallel.clone(), crew);
+    let pipelined = Traffic { publishers: 1, batch_messages: IN_FLIGHT, ..paced(scale) };
+    let (crew, baseline) = (Crew::unbatched(CONSUMERS), baseline.map(Rig::of_program));
     let mut entrants = vec![
-        keylane(&rig),
+        keylane(&rig, scale),
         rabbitmq.cycling(pipelined.clone(), crew),
         nats.cycling(pipelined, crew),
-        Entrant::new(BareMongoDb::SYSTEM, rig.database_meter(), |turn| {
-            mongodb.insert_when_due(&turn.share_of(&in_parallel))
-        }),
+        bare_inserts(&rig, scale),
     ];
-    entrants.extend(baseline.iter().map(|rig| keylane(rig).variant("baseline")));
+    entrants.extend(baseline.iter().map(|rig| keylane(rig, scale).variant("baseline")));
     let results = turns::compare_all(scale, entrants);
     let [keylane, rabbitmq, _, bare, ..] = &results[..] else { unreachable!("four took turns") };
     let ratios = [
@@ -59,6 +54,33 @@ pub fn beside_peers(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
         Figure::new("bare_inserts_p99_ratio", keylane.latency_ms(99) / bare.latency_ms(99)).against(BARE_RATIO),
     ];
     results.iter().flat_map(Results::latency_figures).chain(ratios).collect()
+}
+
+/// As between zones. A write then outlasts the gap between two messages, and bare inserts cross the same link.
+pub fn with_a_far_database(scale: Scale, baseline: Option<&Path>) -> Vec<Figure> {
+    let (rig, _link) = Rig::behind_a_link(ADDED, None);
+    let baseline = baseline.map(|program| Rig::behind_a_link(ADDED, Some(program)));
+    let mut entrants = vec![keylane(&rig, scale), bare_inserts(&rig, scale)];
+    entrants.extend(baseline.iter().map(|(rig, _)| keylane(rig, scale).variant("baseline")));
+    let results = turns::compare_all(scale, entrants);
+    let [keylane, bare, ..] = &results[..] else { unreachable!("two took turns") };
+    let ratio = |at| Figure::new(format!("bare_inserts_p{at}_ratio"), keylane.latency_ms(at) / bare.latency_ms(at));
+    results.iter().flat_map(Results::latency_figures).chain([50, 99].map(ratio)).collect()
+}
+
+fn paced(scale: Scale) -> Traffic {
+    let traffic = Traffic::new("key", scale.of(PER_SECOND * ROUND_SECONDS));
+    Traffic { per_second: Some(PER_SECOND), publishers: IN_FLIGHT, batch_messages: 1, ..traffic }
+}
+
+fn keylane(rig: &Rig, scale: Scale) -> Entrant<'static> {
+    Entrant::cycling(rig, rig.queue("paced", json!({})), paced(scale), Crew::unbatched(CONSUMERS))
+}
+
+fn bare_inserts(rig: &Rig, scale: Scale) -> Entrant<'static> {
+    let mongodb = BareMongoDb::connect(rig);
+    let insert = move |turn: &Turn| mongodb.insert_when_due(&turn.share_of(&paced(scale)));
+    Entrant::new(BareMongoDb::SYSTEM, rig.database_meter(), insert)
 }
 
 /// The stuck key's first message has failed, and waits out a long backoff. The empty stream is on the same broker.

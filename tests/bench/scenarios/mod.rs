@@ -49,6 +49,8 @@ pub enum Scenario {
     FarDatabase,
     /// From a publish to a waiting consumer at 500 a second, beside RabbitMQ and NATS
     Latency,
+    /// The same with 2 ms added to each round trip to MongoDB
+    FarLatency,
     /// One key and one consumer, beside bare sequential inserts
     OneKey,
     /// The latency of a quiet key beside a stuck key with 1,000,000 waiting
@@ -134,6 +136,7 @@ impl Scenario {
             Self::Forwarded => forwarded::run(scale),
             Self::FarDatabase => far_database::run(scale, baseline),
             Self::Latency => latency::beside_peers(scale, baseline),
+            Self::FarLatency => latency::with_a_far_database(scale, baseline),
             Self::OneKey => one_key::beside_bare_inserts(scale),
             Self::StuckKey => latency::beside_a_stuck_key(scale),
             Self::Keys => shapes::keys(scale, baseline),

@@ -2,6 +2,7 @@
 //! through which all else reaches it.
 
 mod activity;
+mod appends;
 mod consumers;
 mod driver;
 mod fence;
@@ -16,6 +17,7 @@ mod recovery;
 mod revival;
 mod scheduled_bytes;
 mod settings;
+mod spread;
 mod surroundings;
 mod turn;
 mod waiters;

@@ -1,10 +1,12 @@
 //! Becoming a stream's owner: a snapshot, the entries since, and a takeover entry that fences the last owner.
 
+use std::ops::RangeInclusive;
+
 use keylane_lanes::{Effect, Entry, Stream, journal::Fact};
 use keylane_model::{Code, Seq, StreamId};
 use keylane_store::{
     Appended, Permanence,
-    catalog::{Floors, Mark},
+    catalog::{Catalog, Floors, Mark},
 };
 use tokio::time::Instant;
 
@@ -35,7 +37,8 @@ pub(crate) struct Recovered {
 pub(crate) async fn recover(id: StreamId, surroundings: &Surroundings) -> Answer<Recovered> {
     let Surroundings { depot, catalog, membership, .. } = surroundings;
     let (store, environment) = (&*depot.store, &depot.environment);
-    if is_closed(store, id).await? {
+    let (was_closed, first_floors) = futures::try_join!(is_closed(store, id), floors(catalog, id))?;
+    if was_closed {
         return Err(deleted());
     }
     let (snapshot, mut stream) = snapshot::newest(store, id).await?;
@@ -47,7 +50,7 @@ pub(crate) async fn recover(id: StreamId, surroundings: &Surroundings) -> Answer
         effects: Vec::new(),
         snapshot,
         replayed_bytes: 0,
-        floors: Floors { stream: id, journal: 0, idempotency_keys: 0 },
+        floors: first_floors,
         writer: environment.random(),
         taken_at: Instant::now(),
         derived_through: catalog.get::<Mark>(&id.to_string()).await?.map_or(0, |mark| mark.derived_through),
@@ -64,11 +67,8 @@ pub(crate) async fn recover(id: StreamId, surroundings: &Surroundings) -> Answer
         }
     };
     state.taken_at = Instant::now();
-    // Below the floor, what looked like the journal's end was a gap that trimming left.
-    state.floors = catalog.get(&id.to_string()).await?.unwrap_or(state.floors);
-    if takeover.seq < state.floors.journal {
-        return Err(Refusal::unreadable("the journal", "it was trimmed past the snapshot"));
-    }
+    let first_floors = std::mem::replace(&mut state.floors, floors(catalog, id).await?);
+    check_replay(snapshot.base.max(1)..=takeover.seq, [first_floors.journal, state.floors.journal])?;
     // A purge leaves gaps too, and no floor.
     if is_closed(store, id).await? {
         return Err(deleted());
@@ -76,6 +76,23 @@ pub(crate) async fn recover(id: StreamId, surroundings: &Surroundings) -> Answer
     state.apply(&takeover)?;
     state.effects = inherit(catalog, (id, takeover.seq), state.effects).await?;
     Ok(state)
+}
+
+/// Holds the entries that a recovery went through against the journal's floor, as it was before and after.
+fn check_replay(entries: RangeInclusive<Seq>, [first_floor, floor]: [Seq; 2]) -> Answer<()> {
+    // A gap that trimming left meanwhile may have looked like the end, or have had another broker's takeover in it.
+    if floor > first_floor.max(*entries.start()) {
+        return Err(Refusal::Again("its journal was trimmed while a new owner read it".into()));
+    }
+    // A replay starts below the floor only if snapshots are damaged. It is the last resort, and may still be whole.
+    if floor > *entries.end() {
+        return Err(Refusal::unreadable("the journal", "it was trimmed past the snapshot"));
+    }
+    Ok(())
+}
+
+async fn floors(catalog: &Catalog, id: StreamId) -> Answer<Floors> {
+    Ok(catalog.get(&id.to_string()).await?.unwrap_or(Floors { stream: id, journal: 0, idempotency_keys: 0 }))
 }
 
 impl Recovered {
@@ -119,4 +136,18 @@ impl Recovered {
 
 fn deleted() -> Refusal {
     Code::NotFound.because("The stream has been deleted.").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replay_counts_unless_the_floor_has_overtaken_it_or_lies_beyond_its_end() {
+        assert_eq!([[0, 0], [0, 10], [15, 15]].map(|floors| check_replay(10..=20, floors)), [Ok(()), Ok(()), Ok(())]);
+        for floors in [[0, 11], [15, 16], [0, 21]] {
+            assert!(matches!(check_replay(10..=20, floors), Err(Refusal::Again(_))), "{floors:?}");
+        }
+        assert!(matches!(check_replay(10..=20, [21, 21]), Err(Refusal::Damaged(_))));
+    }
 }

@@ -12,6 +12,12 @@ use super::{
 };
 use crate::{Collection, Error, FORMAT, Result, Table};
 
+#[derive(PartialEq)]
+pub(super) enum Layout {
+    ReplicaSet,
+    Shards,
+}
+
 async fn hello(call: &Call) -> Result<Document> {
     Ok(call.database.run_command(doc! {"hello": 1}).await?)
 }
@@ -28,9 +34,10 @@ pub(super) async fn clock(call: Call) -> Result<Time> {
     Ok(Time::from_millis(hello(&call).await?.get_datetime("localTime")?.timestamp_millis().unsigned_abs()))
 }
 
-pub(super) async fn prepare(call: Call) -> Result<()> {
+pub(super) async fn prepare(call: Call) -> Result<Layout> {
     let hello = hello(&call).await?;
-    if is_router(&hello) {
+    let layout = if is_router(&hello) { Layout::Shards } else { Layout::ReplicaSet };
+    if layout == Layout::Shards {
         shard_keys::check(&call, collection_names()).await?;
     } else if !hello.contains_key("setName") {
         return Err(Error::Unusable(
@@ -40,7 +47,8 @@ pub(super) async fn prepare(call: Call) -> Result<()> {
         ));
     }
     check_format(&call).await?;
-    create_collections(&call).await
+    create_collections(&call).await?;
+    Ok(layout)
 }
 
 fn collection_names() -> impl Iterator<Item = &'static str> {

@@ -1,0 +1,44 @@
+//! Checking the model of takeover with Spin, as it is and with each of its safeguards taken away.
+
+use std::{fs, process::Command};
+
+use anyhow::{Result, ensure};
+
+use crate::{process::Run, progress::step, system};
+
+const MODEL: &str = include_str!("../../tests/models/takeover.pml");
+/// Each takes seconds. A third broker needs few places to race the second, and a long window needs no third broker.
+const SIZES: [&[&str]; 2] = [&["-DBROKERS=3", "-DPLACES=4"], &["-DBROKERS=2", "-DPLACES=5"]];
+const FLAWS: [&str; 5] = ["-DUNORDERED", "-DSHARDED", "-DTHIRD", "-DTRIM_ALL", "-DSTALE_REPLAY"];
+
+/// Arguments such as `-DPLACES=6` are checked in place of the usual sizes and flaws.
+pub fn check(args: &[String]) -> Result<()> {
+    system::install(&[("spin", "spin")])?;
+    if !args.is_empty() {
+        return holds(&Vec::from_iter(args.iter().map(String::as_str)));
+    }
+    SIZES.into_iter().try_for_each(holds)?;
+    FLAWS.into_iter().try_for_each(|flaw| {
+        let report = search(&[SIZES[0], &[flaw]].concat())?;
+        ensure!(report.contains("assertion violated"), "the model finds no fault with {flaw}:\n{report}");
+        Ok(())
+    })
+}
+
+fn holds(definitions: &[&str]) -> Result<()> {
+    let report = search(definitions)?;
+    let is_whole = !report.contains("Search not completed") && !report.contains("max search depth too small");
+    ensure!(is_whole && report.contains("errors: 0"), "the model does not hold with {definitions:?}:\n{report}");
+    report.lines().filter(|line| line.contains("states, stored")).for_each(|line| eprintln!("{line}"));
+    Ok(())
+}
+
+/// The verifier exits with 0 whatever it finds, so this returns what it wrote.
+fn search(definitions: &[&str]) -> Result<String> {
+    step(&format!("takeover.pml {}", definitions.join(" ")), || {
+        let directory = tempfile::tempdir()?;
+        fs::write(directory.path().join("takeover.pml"), MODEL)?;
+        let options = ["-run", "-safety", "-collapse", "-DNOREDUCE", "-O1", "-m1000000", "-w26"];
+        Command::new("spin").current_dir(&directory).args(definitions).args(options).arg("takeover.pml").read()
+    })
+}
