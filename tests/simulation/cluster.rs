@@ -126,7 +126,6 @@ pub struct Cluster {
     pub calm: CancellationToken,
     ticks: AtomicU64,
     lane_bytes: usize,
-    is_replica_set: bool,
     clock: Arc<Process>,
     store: Arc<Memory>,
     /// The latest life at each address, which is its index.
@@ -146,7 +145,6 @@ impl Cluster {
             calm: CancellationToken::new(),
             ticks: AtomicU64::new(1),
             lane_bytes: plan.lane_bytes.unwrap_or(usize::MAX),
-            is_replica_set: plan.is_replica_set,
             clock,
             store,
             brokers: lives(),
@@ -285,7 +283,7 @@ impl Cluster {
     fn process(&self) -> (Arc<Process>, Arc<FaultyStore>) {
         let process = Process::new(self.dice.clone(), self.clock.began);
         let (store, outages, tally) = (self.store.clone(), self.outages.clone(), self.tally.clone());
-        (process.clone(), Arc::new(FaultyStore { process, store, outages, tally, is_replica_set: self.is_replica_set }))
+        (process.clone(), Arc::new(FaultyStore { process, store, outages, tally }))
     }
 }
 

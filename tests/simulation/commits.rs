@@ -1,6 +1,6 @@
-//! A short run about the journal alone, so that a million take minutes.
+//! A short run about the journal alone, so that many thousands take a minute.
 //!
-//! A burst of calls keeps two entries in flight, while appends land late, out of order or not at all. Rivals start
+//! During a burst of calls, appends land late, out of order or not at all. Rivals start
 //! under the owner's own address, so each believes that the stream is its own, and only the fence keeps them apart.
 
 use std::time::Duration;

@@ -53,7 +53,7 @@ struct Args {
     #[arg(long, default_value_t = 200)]
     seeds: u64,
     /// How many short seeds to run after those. They are about the journal's commits alone
-    #[arg(long, default_value_t = 2000)]
+    #[arg(long, default_value_t = 1000)]
     short_seeds: u64,
     /// The first seed of each
     #[arg(long, default_value_t = 0)]

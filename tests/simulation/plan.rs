@@ -22,8 +22,6 @@ pub const ATTEMPTS: u32 = 2;
 pub struct Plan {
     pub brokers: usize,
     pub workers: usize,
-    /// On any other store, commits never overlap.
-    pub is_replica_set: bool,
     pub faults: Vec<Fault>,
     /// For how long faults start. In a short run, how late an append can land.
     pub millis: u64,
@@ -97,20 +95,8 @@ impl Plan {
             features: Features::roll(dice),
         };
         let millis = dice.roll(4000..=16_000);
-        let (brokers, is_replica_set) = (dice.roll(1..=3) as usize, dice.percent(75));
-        Self {
-            brokers,
-            workers: 2,
-            is_replica_set,
-            faults,
-            millis,
-            lane_bytes,
-            subscriptions,
-            habits,
-            tools,
-            doomed,
-            conditions,
-        }
+        let brokers = dice.roll(1..=3) as usize;
+        Self { brokers, workers: 2, faults, millis, lane_bytes, subscriptions, habits, tools, doomed, conditions }
     }
 
     /// A few runs last long enough for the journal to be trimmed under an append that is on its way.
@@ -119,7 +105,6 @@ impl Plan {
         Self {
             brokers: 1,
             workers: trims.into(),
-            is_replica_set: true,
             faults: Vec::new(),
             millis: if trims { 8000 } else { *dice.pick(&[5, 30, 300]) },
             lane_bytes: None,

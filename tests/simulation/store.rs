@@ -46,7 +46,6 @@ pub struct FaultyStore {
     pub store: Arc<Memory>,
     pub outages: Arc<Outages>,
     pub tally: Arc<Tally>,
-    pub is_replica_set: bool,
 }
 
 impl FaultyStore {
@@ -116,23 +115,6 @@ impl FaultyStore {
             }
         }
     }
-
-    fn landing(
-        &self,
-        stream: StreamId,
-        seq: Seq,
-        entry: Bytes,
-        permanence: Permanence,
-    ) -> impl Future<Output = Result<Appended>> + use<> {
-        let (store, outages) = (self.store.clone(), self.outages.clone());
-        async move {
-            let appended = store.append(stream, seq, entry.clone(), permanence).await?;
-            if appended == Appended::Durable {
-                outages.note(stream, &entry);
-            }
-            Ok(appended)
-        }
-    }
 }
 
 #[async_trait]
@@ -146,41 +128,16 @@ impl Store for FaultyStore {
     }
 
     async fn append(&self, stream: StreamId, seq: Seq, entry: Bytes, permanence: Permanence) -> Result<Appended> {
-        let (landing, dice) = (self.landing(stream, seq, entry, permanence), self.process.dice.clone());
-        self.call_with(self.process.condition().appends, async move |_| {
-            let appended = landing.await;
+        let (outages, dice) = (self.outages.clone(), self.process.dice.clone());
+        self.call_with(self.process.condition().appends, async move |store| {
+            let appended = store.append(stream, seq, entry.clone(), permanence).await?;
+            if appended == Appended::Durable {
+                outages.note(stream, &entry);
+            }
             dice.wait(0..=2).await;
-            appended
+            Ok(appended)
         })
         .await
-    }
-
-    /// As in MongoDB, other writes can come between its two entries, and it can end there.
-    async fn append_pair(&self, stream: StreamId, seq: Seq, [first, second]: [Bytes; 2]) -> Result<bool> {
-        let (dice, tally, mishaps) = (self.process.dice.clone(), self.tally.clone(), self.process.condition().appends);
-        let first = self.landing(stream, seq, first, Permanence::Trimmable);
-        let second = self.landing(stream, seq + 1, second, Permanence::Trimmable);
-        self.call_with(mishaps, async move |store| {
-            tally.count_if(!store.is_taken(stream, seq).await?, Event::PairCameFirst);
-            let has_first = first.await? == Appended::Durable;
-            dice.wait(0..=1).await;
-            let event = if !has_first {
-                Event::PairFenced
-            } else if dice.percent(mishaps.percent / 2) {
-                Event::PairCutShort
-            } else if second.await? == Appended::Fenced {
-                Event::PairSplit
-            } else {
-                Event::Paired
-            };
-            tally.add(event, 1);
-            Ok(event == Event::Paired)
-        })
-        .await
-    }
-
-    fn pairs_at_once(&self) -> bool {
-        self.is_replica_set
     }
 
     async fn is_taken(&self, stream: StreamId, seq: Seq) -> Result<bool> {

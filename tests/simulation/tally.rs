@@ -48,19 +48,11 @@ pub enum Event {
     DiedOfAge,
     LettersBundled,
     ScheduleBundled,
-    Paired,
-    /// It landed before the append of its first entry.
-    PairCameFirst,
-    PairCutShort,
-    /// Another owner had its first place.
-    PairFenced,
-    /// Another owner had its second place.
-    PairSplit,
     Takeover,
 }
 
 impl Event {
-    const ALL: [Self; 48] = [
+    const ALL: [Self; 43] = [
         Self::Fault,
         Self::Delivery,
         Self::Overloaded,
@@ -103,11 +95,6 @@ impl Event {
         Self::DiedOfAge,
         Self::LettersBundled,
         Self::ScheduleBundled,
-        Self::Paired,
-        Self::PairCameFirst,
-        Self::PairCutShort,
-        Self::PairFenced,
-        Self::PairSplit,
         Self::Takeover,
     ];
 }

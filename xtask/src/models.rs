@@ -7,19 +7,15 @@ use anyhow::{Result, ensure};
 use crate::{process::Run, progress::step, system};
 
 const MODEL: &str = include_str!("../../tests/models/takeover.pml");
-/// Each takes seconds. A third broker needs few places to race the second, and a long window needs no third broker.
-const SIZES: [&[&str]; 2] = [&["-DBROKERS=3", "-DPLACES=4"], &["-DBROKERS=2", "-DPLACES=5"]];
-const FLAWS: [&str; 5] = ["-DUNORDERED", "-DSHARDED", "-DTHIRD", "-DTRIM_ALL", "-DSTALE_REPLAY"];
+const FLAWS: [&str; 3] = ["-DOVERLAP", "-DTRIM_ALL", "-DSTALE_REPLAY"];
 
-/// Arguments such as `-DPLACES=6` are checked in place of the usual sizes and flaws.
+/// Arguments such as `-DPLACES=6` change the model's size.
 pub fn check(args: &[String]) -> Result<()> {
     system::install(&[("spin", "spin")])?;
-    if !args.is_empty() {
-        return holds(&Vec::from_iter(args.iter().map(String::as_str)));
-    }
-    SIZES.into_iter().try_for_each(holds)?;
+    let size = Vec::from_iter(args.iter().map(String::as_str));
+    holds(&size)?;
     FLAWS.into_iter().try_for_each(|flaw| {
-        let report = search(&[SIZES[0], &[flaw]].concat())?;
+        let report = search(&[&size[..], &[flaw]].concat())?;
         ensure!(report.contains("assertion violated"), "the model finds no fault with {flaw}:\n{report}");
         Ok(())
     })

@@ -42,8 +42,6 @@ macro_rules! on_every_store {
 
 on_every_store! {
     a_place_in_the_journal_goes_to_one_writer,
-    the_second_of_a_pair_is_stored_only_after_its_own_first,
-    a_takeover_that_races_a_pair_is_never_jumped_over,
     trimming_leaves_permanent_entries,
     rows_come_back_in_key_order,
     a_row_shrinks_only_from_the_size_that_was_read,
@@ -70,49 +68,6 @@ async fn a_place_in_the_journal_goes_to_one_writer(store: Arc<dyn Store>) {
     assert_eq!(outcomes.iter().filter(|outcome| **outcome == Appended::Durable).count(), 1);
     assert_eq!(race().await.unwrap(), outcomes, "a writer that asks again learns the same");
     assert!(store.is_taken(STREAM, 1).await.unwrap());
-}
-
-async fn journal(store: &dyn Store, stream: StreamId) -> Vec<(u64, Bytes)> {
-    let rows = store.scan(Table::Journal, KeyRange::prefix(&[stream.0]), Forward, 10).await.unwrap();
-    rows.into_iter().map(|row| (row.key.0[1], row.value)).collect()
-}
-
-async fn the_second_of_a_pair_is_stored_only_after_its_own_first(store: Arc<dyn Store>) {
-    type Rows = &'static [(u64, &'static str)];
-    let cases: [(Rows, bool, Rows); 5] = [
-        (&[], true, &[(1, "first"), (2, "second")]),
-        (&[(1, "first")], true, &[(1, "first"), (2, "second")]),
-        (&[(1, "first"), (2, "second")], true, &[(1, "first"), (2, "second")]),
-        (&[(1, "takeover")], false, &[(1, "takeover")]),
-        (&[(1, "first"), (2, "takeover")], false, &[(1, "first"), (2, "takeover")]),
-    ];
-    for (stream, (before, is_durable, after)) in (1..).map(StreamId).zip(cases) {
-        for (seq, entry) in before {
-            store.append(stream, *seq, (*entry).into(), Trimmable).await.unwrap();
-        }
-        assert_eq!(store.append_pair(stream, 1, ["first".into(), "second".into()]).await, Ok(is_durable), "{before:?}");
-        let expected = Vec::from_iter(after.iter().map(|(seq, entry)| (*seq, Bytes::from(*entry))));
-        assert_eq!(journal(&*store, stream).await, expected);
-    }
-    assert_eq!(store.append(StreamId(1), 1, "first".into(), Trimmable).await, Ok(Appended::Durable));
-    assert_eq!(store.remove(Table::Journal, KeyRange::prefix(&[1])).await, Ok(2));
-}
-
-async fn a_takeover_that_races_a_pair_is_never_jumped_over(store: Arc<dyn Store>) {
-    for stream in (1..=100).map(StreamId) {
-        let (takeover, first, pair) = futures::join!(
-            store.append(stream, 1, "takeover".into(), Permanent),
-            store.append(stream, 1, "first".into(), Trimmable),
-            store.append_pair(stream, 1, ["first".into(), "second".into()]),
-        );
-        let found = journal(&*store, stream).await;
-        if takeover == Ok(Appended::Durable) {
-            assert_eq!((found, first, pair), (vec![(1, "takeover".into())], Ok(Appended::Fenced), Ok(false)));
-        } else {
-            assert_eq!((&found[0], first), (&(1, "first".into()), Ok(Appended::Durable)));
-            assert_eq!(found.len(), if pair.unwrap() { 2 } else { 1 });
-        }
-    }
 }
 
 async fn trimming_leaves_permanent_entries(store: Arc<dyn Store>) {

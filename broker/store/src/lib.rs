@@ -89,19 +89,6 @@ pub trait Store: Send + Sync + 'static {
     /// the outcome.
     async fn append(&self, stream: StreamId, seq: Seq, entry: Bytes, permanence: Permanence) -> Result<Appended>;
 
-    /// Appends the entry at `seq`, whose own append may still be under way, and then the next, but only if the first
-    /// has its place. So no entry is ever stored without the one before it. `true` says that both are durable. After
-    /// any other outcome, [`Self::append`] tells what became of each.
-    async fn append_pair(&self, stream: StreamId, seq: Seq, [first, second]: [Bytes; 2]) -> Result<bool> {
-        Ok(self.append(stream, seq, first, Permanence::Trimmable).await? == Appended::Durable
-            && self.append(stream, seq + 1, second, Permanence::Trimmable).await? == Appended::Durable)
-    }
-
-    /// Whether a pair takes one trip, so that its second entry need not wait until the first is durable.
-    fn pairs_at_once(&self) -> bool {
-        false
-    }
-
     /// Whether a journal entry exists, as of a moment during this call: the fence for replies that wrote nothing.
     async fn is_taken(&self, stream: StreamId, seq: Seq) -> Result<bool>;
 

@@ -6,7 +6,6 @@ mod database;
 mod documents;
 mod guarded_router;
 mod links;
-mod overlaps;
 mod service_accounts;
 mod shards;
 mod unreadable;

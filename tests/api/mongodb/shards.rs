@@ -4,10 +4,7 @@ use keylane_tests::{ADMIN_TOKEN, Deployment, Node, Process, Project, Store, Tabl
 use mongodb::bson::doc;
 use serde_json::json;
 
-use super::{
-    guarded_router::GuardedRouter,
-    overlaps::{OVERLAPPED, WITH_METRICS, publish_twins},
-};
+use super::guarded_router::GuardedRouter;
 use crate::orders_in;
 
 #[test]
@@ -20,15 +17,6 @@ fn one_streams_journal_is_spread_and_read_back_in_order() {
     assert!(spread.len() == 2 && !spread.contains(&0), "{spread:?}");
     deployment.crash();
     assert_eq!(offsets(&billing.drain()), Vec::from_iter(0..60));
-}
-
-#[test]
-#[ignore = "needs a sharded MongoDB"]
-fn commits_never_overlap_since_either_shard_could_roll_back_alone() {
-    let mut deployment = Deployment::on(Store::sharded(), &WITH_METRICS);
-    let (stream, _) = orders_in(&deployment.project(), json!({}));
-    (0..30).for_each(|round| publish_twins(&stream, round));
-    assert_eq!(deployment.broker.metric(OVERLAPPED), 0);
 }
 
 #[test]

@@ -42,7 +42,6 @@ const READINGS: [(&str, &str, Reading); 17] = [
 
 struct Series {
     commit_seconds: Histogram,
-    overlapped: IntCounter,
     owned: IntGauge,
     forwarded: IntCounter,
     published: IntCounterVec,
@@ -64,10 +63,6 @@ fn register() -> prometheus::Result<Series> {
             "keylane_commit_duration_seconds",
             "How long journal entries took to become durable.",
             exponential_buckets(0.0005, 2.0, 15)?
-        )?,
-        overlapped: register_int_counter!(
-            "keylane_overlapped_commits_total",
-            "Journal entries that were stored without waiting for the one before them."
         )?,
         owned: register_int_gauge!("keylane_owned_streams", "Streams that this broker serves.")?,
         forwarded: register_int_counter!("keylane_forwarded_calls_total", "Calls sent on to another broker.")?,
@@ -108,16 +103,9 @@ pub(crate) fn stepped(project: &Name, subscription: &Name, count: impl Fn(StepSt
     }
 }
 
-pub(crate) fn appended(took: Duration) {
+pub(crate) fn committed(stream: &Stream, entry: &Entry, took: Duration) {
     SERIES.commit_seconds.observe(took.as_secs_f64());
-}
-
-pub(crate) fn overlapped() {
-    SERIES.overlapped.inc();
-}
-
-pub(crate) fn committed(stream: &Stream, entry: &Entry, published: u64) {
-    if let (Some(config), count @ 1..) = (stream.config(), published) {
+    if let (Some(config), count @ 1..) = (stream.config(), stream.log().next_offset() - entry.first_offset) {
         SERIES.published.with_label_values(&[config.project.as_str(), config.name.as_str()]).inc_by(count);
     }
     for fact in &entry.facts {

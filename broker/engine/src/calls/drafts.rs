@@ -188,8 +188,7 @@ impl Lookup {
     /// memory no longer has all that has changed since, and then the look-up must be repeated.
     #[must_use]
     pub fn fill<'a>(&self, core: &Core, wanted: impl IntoIterator<Item = (&'a mut [Draft], &'a mut [Named])>) -> bool {
-        let originals = |probe| core.index.originals(probe, core.in_flight.as_deref());
-        let originals = self.probe.as_ref().map_or(Some(Vec::new()), originals);
+        let originals = self.probe.as_ref().map_or(Some(Vec::new()), |probe| core.index.originals(probe));
         let knows_timers = self.timers.iter().all(|(through, _)| core.stream.knows_timers_after(*through));
         let Some(mut originals) = originals.filter(|_| knows_timers).map(Vec::into_iter) else { return false };
         for (drafts, timers) in wanted {

@@ -143,7 +143,7 @@ async fn store(
         let (lookup, meter, advance) = (Lookup::of(owner, &drafts, &[]).await?, meter.clone(), advance.cloned());
         let decide =
             move |core: &mut Core| decide(core, drafts, advance.as_ref(), &lookup, request, may_shed, meter.as_deref());
-        match owner.run_publish(decide).await? {
+        match owner.run(decide).await? {
             Decided::Published(published) => return Ok(published),
             Decided::LookUpAgain(returned) => drafts = returned,
             Decided::Shed(returned) => {

@@ -3,21 +3,22 @@
 use std::{pin::pin, sync::Arc};
 
 use futures::future::OptionFuture;
-use keylane_lanes::Entry;
-use keylane_model::Duration;
-use keylane_store::Appended;
+use keylane_lanes::{
+    Effect, Entry,
+    journal::{Event, Fact},
+};
+use keylane_model::{Duration, wire::Outcome};
+use keylane_store::{Appended, Permanence};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Core, Owner, Recovered, Surroundings,
-    appends::{Append, Appends},
     fence::Check,
     inbox::Inbox,
     mailbox::Mailbox,
     memory::LaneMemory,
     pipeline::{Moment, Pipeline, Ready},
-    spread::spread,
     waiters::Waiters,
 };
 use crate::{
@@ -100,7 +101,7 @@ impl Driver {
                 if !self.pipeline.is_answered() {
                     self.pipeline.give_up(&Refusal::moving());
                 }
-                self.endure(surroundings.membership.trusted(), Instant::now(), &Refusal::moving()).await?;
+                self.endure(surroundings.membership.trusted(), &Refusal::moving()).await?;
                 continue;
             };
             if next_tick.is_some_and(|due| due <= moment.now) {
@@ -140,56 +141,25 @@ impl Driver {
             Ready::Confirm(seq) => self.check = Some(Check::after(seq, self.owner.clone(), PATIENCE.to_std())),
             Ready::Nothing => {}
         }
+        self.pipeline.answer();
         Ok(())
     }
 
-    /// Returns once this entry is durable, and all that overlapped it.
-    async fn append(&mut self, entry: Arc<Entry>) -> Result<(), Ended> {
+    async fn append(&mut self, entry: Entry) -> Result<(), Ended> {
         self.check = None;
-        let (owner, trouble) = (self.owner.clone(), Refusal::unknown("the database has not confirmed the commit"));
-        let mut appends = Appends::new(owner.clone());
-        appends.add(entry);
-        while let Some(started) = appends.oldest_since() {
-            let (Append { entry, bytes, .. }, outcome) = match self.overlap(&mut appends).await {
-                Some(oldest) => oldest,
-                None => self.endure(appends.next(), started, &trouble).await?,
-            };
-            if outcome == Appended::Fenced {
-                // After so long, the entry may have been stored and trimmed, and its place taken again.
-                if started.elapsed() > PATIENCE.to_std() {
-                    self.pipeline.give_up(&trouble);
-                }
-                return Err(self.fenced());
-            }
-            self.stall = self.stall.max(stall_since(started));
-            metrics::appended(started.elapsed());
-            owner.note_durable(entry.seq, bytes.len() as u64);
-            self.inbox.look_back(|command| self.pipeline.can_wait(command, owner.now()));
-            self.pipeline.durable(|news, stream| spread(&owner, news, stream));
+        let (owner, started, bytes) = (self.owner.clone(), Instant::now(), entry.encode());
+        let (written, trouble) = (bytes.len() as u64, Refusal::unknown("the database has not confirmed the commit"));
+        let append = owner.data().journal.append(&entry, bytes, Permanence::Trimmable);
+        if self.endure(append, &trouble).await? == Appended::Fenced {
+            return Err(self.fenced());
         }
+        self.stall = stall_since(started);
+        self.inbox.look_back(|command| self.pipeline.can_wait(command, owner.now()));
+        metrics::committed(self.pipeline.stream(), &entry, started.elapsed());
+        owner.note_durable(entry.seq, written);
+        let effects = self.pipeline.advance(&entry);
+        self.spread(entry, effects);
         Ok(())
-    }
-
-    /// Runs turns beside an append for as long as it may. It returns that append, if it ends meanwhile.
-    async fn overlap(&mut self, appends: &mut Appends) -> Option<(Append, Appended)> {
-        while self.pipeline.may_overlap() {
-            let (until, Self { owner, pipeline, inbox, .. }) = (appends.room_until()?, &mut *self);
-            let owner = &**owner;
-            tokio::select! {
-                biased;
-                oldest = appends.next() => return Some(oldest),
-                () = owner.stopped() => break,
-                () = tokio::time::sleep_until(until) => break,
-                () = inbox.routine_hurry(move |command| pipeline.can_wait(command, owner.now())) => {}
-            }
-            let moment = self.moment()?;
-            if let Ready::Append(entry) =
-                self.pipeline.decide(&moment, std::iter::from_fn(|| self.inbox.next_routine()))
-            {
-                appends.add(entry);
-            }
-        }
-        None
     }
 
     fn checked(&mut self, outcome: Option<Appended>) -> Result<(), Ended> {
@@ -211,14 +181,9 @@ impl Driver {
     }
 
     /// Waits for the store. If that takes long, this turn's callers get `trouble`, and later ones are turned away.
-    async fn endure<T>(
-        &mut self,
-        wait: impl Future<Output = T>,
-        since: Instant,
-        trouble: &Refusal,
-    ) -> Result<T, Ended> {
+    async fn endure<T>(&mut self, wait: impl Future<Output = T>, trouble: &Refusal) -> Result<T, Ended> {
         let mut wait = pin!(wait);
-        if let Ok(done) = tokio::time::timeout_at(since + PATIENCE.to_std(), &mut wait).await {
+        if let Ok(done) = tokio::time::timeout(PATIENCE.to_std(), &mut wait).await {
             return Ok(done);
         }
         self.pipeline.give_up(trouble);
@@ -229,6 +194,54 @@ impl Driver {
                 () = self.owner.stopped() => return Err(Ended),
                 () = self.inbox.arrival() => drop(self.inbox.next()),
             }
+        }
+    }
+
+    /// Shows a durable entry to all that follows the journal, before any caller hears of it.
+    fn spread(&self, entry: Entry, effects: Vec<Effect>) {
+        let (data, alarms) = (self.owner.data(), self.owner.alarms());
+        *data.hidden.write() = self.pipeline.stream().hidden().clone();
+        data.journal.note_references(&entry);
+        if !effects.is_empty() {
+            data.derived.add(entry.seq, effects);
+            [&alarms.deriving, &alarms.firing, &alarms.jobs].iter().for_each(|it| it.notify_one());
+        }
+        let (mut has_messages, mut has_state, mut has_follow_ups) = (false, false, false);
+        for fact in &entry.facts {
+            match fact {
+                Fact::Message(_) => has_messages = true,
+                Fact::In(_, Event::Stepped { state: Some(_), .. } | Event::StateCleared(_)) | Fact::Unsubscribed(_) => {
+                    has_state = true
+                }
+                Fact::In(id, Event::Ended { outcome: Outcome::Nacked | Outcome::Released, leases, .. }) => {
+                    data.depot.cache.expect_again(data.id, *id, leases)
+                }
+                Fact::Erased(_) => [&alarms.clearing, &alarms.filing].iter().for_each(|it| it.notify_one()),
+                Fact::Erasing(_) => alarms.scrubbing.notify_one(),
+                Fact::Bundling => _ = data.bundles_after.set(entry.seq),
+                Fact::Posted(_) => has_follow_ups = true,
+                Fact::In(_, Event::Queued { .. }) => alarms.jobs.notify_one(),
+                Fact::In(_, Event::Reconfigured(_)) => {
+                    [&alarms.jobs, &alarms.filing].iter().for_each(|it| it.notify_one())
+                }
+                Fact::Indexed { .. } | Fact::Configured(_) => alarms.compaction.notify_one(),
+                _ => {}
+            }
+        }
+        let stream = self.pipeline.stream();
+        if stream.subscriptions().any(|found| found.lag().is_some() || stream.letters_due_at(found).is_some()) {
+            alarms.jobs.notify_one();
+        }
+        if has_state {
+            alarms.filing.notify_one();
+        }
+        if has_follow_ups {
+            alarms.forwarding.notify_one();
+        }
+        alarms.checkpoint.notify_one();
+        alarms.report.notify_one();
+        if has_messages {
+            data.depot.cache.keep_entry(data.id, Arc::new(entry));
         }
     }
 }

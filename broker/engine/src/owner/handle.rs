@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Core, Holdings, Shortage, Surroundings,
-    mailbox::{Errand, Mailbox, Purpose},
+    mailbox::{Errand, Mailbox},
     receipt::Signer,
 };
 use crate::{
@@ -131,15 +131,11 @@ impl Owner {
         &self,
         decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
     ) -> Answer<T> {
-        self.in_turn(Purpose::Other, true, decide).await
-    }
-
-    /// Like [`Self::run`], but the entry before its turn may not be durable yet.
-    pub(crate) async fn run_publish<T: Send + 'static>(
-        &self,
-        decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
-    ) -> Answer<T> {
-        self.in_turn(Purpose::Publish, true, decide).await
+        self.submit(|core| {
+            core.require_fence();
+            decide(core)
+        })
+        .await
     }
 
     /// Like [`Self::run`], but a turn that writes nothing is not held against the fence.
@@ -147,42 +143,33 @@ impl Owner {
         &self,
         decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
     ) -> Answer<T> {
-        self.in_turn(Purpose::Other, false, decide).await
+        self.mailbox.in_turn(None, decide, |decided, _| Ok(decided?)).await
     }
 
-    /// Like [`Self::run_publish`], but only acks are held against the fence, and the turn may be put off for a moment.
+    /// Like [`Self::run`] if it has acks, and otherwise like [`Self::submit`]. The turn may be put off for a moment.
     pub(crate) async fn run_errand<T: Send + 'static>(
         &self,
         errand: Errand,
         decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
     ) -> Answer<T> {
         let has_acks = !errand.acks.is_empty();
-        self.in_turn(Purpose::Errand(errand), has_acks, decide).await
-    }
-
-    async fn in_turn<T: Send + 'static>(
-        &self,
-        purpose: Purpose,
-        needs_fence: bool,
-        decide: impl FnOnce(&mut Core) -> Result<T, Problem> + Send + 'static,
-    ) -> Answer<T> {
         let decide = move |core: &mut Core| {
-            if needs_fence {
+            if has_acks {
                 core.require_fence();
             }
             decide(core)
         };
-        self.mailbox.in_turn(purpose, decide, |decided, _| Ok(decided?)).await
+        self.mailbox.in_turn(Some(errand), decide, |decided, _| Ok(decided?)).await
     }
 
     /// Reads the state between two turns, when all of it is durable. A deposed owner's may be out of date.
     pub(crate) async fn peek<T: Send + 'static>(&self, read: impl FnOnce(&Stream) -> T + Send + 'static) -> Answer<T> {
-        self.mailbox.in_turn(Purpose::Other, |_| (), |(), stream| Ok(read(stream))).await
+        self.mailbox.in_turn(None, |_| (), |(), stream| Ok(read(stream))).await
     }
 
     /// Changes the state for a chore.
     pub(crate) async fn change(&self, decide: impl FnOnce(&mut Stream) + Send + 'static) -> Answer<()> {
-        self.mailbox.in_turn(Purpose::Other, |core| decide(&mut core.stream), |(), _| Ok(())).await
+        self.mailbox.in_turn(None, |core| decide(&mut core.stream), |(), _| Ok(())).await
     }
 
     /// The first retained message at or after a target, and its offset; or else the end of the log.

@@ -1,6 +1,6 @@
 //! The receiving end of the mailbox, and when a turn waits for more.
 //!
-//! A publish that comes during the commit of an ack waits for it, or at least for its flush to disk. Once that
+//! One commit is in flight, so a publish that comes during the commit of an ack takes up to twice as long. Once that
 //! has happened, acks that free nothing wait a moment for the next publish, and share its commit.
 
 use std::{collections::VecDeque, pin::pin, time::Duration};
@@ -35,27 +35,6 @@ impl Inbox {
 
     pub fn next(&mut self) -> Option<Command> {
         self.taken.pop_front().or_else(|| self.receiver.try_recv().ok())
-    }
-
-    /// Waits for a routine command that cannot wait, and for ever if another kind comes first.
-    pub async fn routine_hurry(&mut self, mut can_wait: impl FnMut(&Command) -> bool) {
-        while !self.finds_hurry(&mut can_wait) {
-            self.take_one().await;
-        }
-        self.lingers |= std::mem::take(&mut self.was_unhurried);
-        if !self.taken.iter().all(Command::is_routine) {
-            std::future::pending().await
-        }
-    }
-
-    /// The next command, unless it is not routine. Nothing overtakes such a one.
-    pub fn next_routine(&mut self) -> Option<Command> {
-        let command = self.next()?;
-        if command.is_routine() {
-            return Some(command);
-        }
-        self.taken.push_front(command);
-        None
     }
 
     pub fn close(&mut self) {
@@ -108,22 +87,18 @@ mod tests {
     use tokio::time::Instant;
 
     use super::*;
-    use crate::owner::{
-        Errand,
-        mailbox::{Mailbox, Purpose},
-    };
+    use crate::owner::{Errand, mailbox::Mailbox};
 
     const ACK: bool = true;
     const PUBLISH: bool = false;
 
     fn send(mailbox: &Mailbox, is_ack: bool) {
-        let errand = Errand { subscription: SubscriptionId(1), acks: Vec::new(), waits: true };
-        let purpose = if is_ack { Purpose::Errand(errand) } else { Purpose::Publish };
-        assert!(mailbox.in_turn(purpose, |_| (), |(), _| Ok(())).now_or_never().is_none());
+        let errand = is_ack.then(|| Errand { subscription: SubscriptionId(1), acks: Vec::new(), waits: true });
+        assert!(mailbox.in_turn(errand, |_| (), |(), _| Ok(())).now_or_never().is_none());
     }
 
     fn is_ack(command: &Command) -> bool {
-        matches!(command.purpose, Purpose::Errand(_))
+        command.errand.is_some()
     }
 
     /// A turn that starts with an ack, if a publish follows after this long: when it ran, and its commands.
@@ -140,23 +115,6 @@ mod tests {
             () = publish => {}
         }
         (started.elapsed(), std::iter::from_fn(|| inbox.next()).map(|command| is_ack(&command)).collect())
-    }
-
-    #[test]
-    fn a_turn_that_overlaps_starts_for_a_publish_and_overtakes_no_other_kind_of_command() {
-        let (mailbox, commands) = Mailbox::new();
-        let inbox = &mut Inbox::new(commands);
-        let starts = |inbox: &mut Inbox| inbox.routine_hurry(is_ack).now_or_never().is_some();
-        send(&mailbox, ACK);
-        assert!(!starts(inbox));
-
-        send(&mailbox, PUBLISH);
-        assert!(mailbox.in_turn(Purpose::Other, |_| (), |(), _| Ok(())).now_or_never().is_none());
-        send(&mailbox, PUBLISH);
-        assert!(starts(inbox));
-        assert_eq!(Vec::from_iter(std::iter::from_fn(|| inbox.next_routine()).map(|it| is_ack(&it))), [ACK, PUBLISH]);
-        assert!(!starts(inbox));
-        assert_eq!(Vec::from_iter(std::iter::from_fn(|| inbox.next()).map(|it| it.is_routine())), [false, true]);
     }
 
     #[tokio::test(start_paused = true)]

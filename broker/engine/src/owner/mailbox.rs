@@ -17,13 +17,7 @@ const SPARE_LEASE: Duration = Duration::from_secs(1);
 
 pub(super) struct Command {
     pub run: Box<dyn FnOnce(&mut Core) + Send>,
-    pub purpose: Purpose,
-}
-
-pub(super) enum Purpose {
-    Publish,
-    Errand(Errand),
-    Other,
+    pub errand: Option<Errand>,
 }
 
 /// All that a call does which only acks, or asks for messages.
@@ -37,15 +31,10 @@ pub(crate) struct Errand {
 impl Command {
     /// Whether running it a moment later delays no delivery.
     pub fn can_wait(&self, core: &Core, now: Time) -> bool {
-        let Purpose::Errand(Errand { subscription: id, acks, waits }) = &self.purpose else { return false };
-        core.stream.subscription(*id).is_ok_and(|found| found.is_drained_by(acks, now + SPARE_LEASE))
-            && (*waits || (!acks.is_empty() && core.waiters.has_any(*id)))
-    }
-
-    /// Whether its turn may overlap another's commit. Any other command may count on all earlier entries being in the
-    /// journal, read the state once its own is, or change the index's runs or what is hidden.
-    pub fn is_routine(&self) -> bool {
-        !matches!(self.purpose, Purpose::Other)
+        self.errand.as_ref().is_some_and(|Errand { subscription: id, acks, waits }| {
+            core.stream.subscription(*id).is_ok_and(|found| found.is_drained_by(acks, now + SPARE_LEASE))
+                && (*waits || (!acks.is_empty() && core.waiters.has_any(*id)))
+        })
     }
 }
 
@@ -60,7 +49,7 @@ impl Mailbox {
     /// Runs `decide` in a turn, and `afterwards` once that turn is durable.
     pub async fn in_turn<D: Send + 'static, T: Send + 'static>(
         &self,
-        purpose: Purpose,
+        errand: Option<Errand>,
         decide: impl FnOnce(&mut Core) -> D + Send + 'static,
         afterwards: impl FnOnce(D, &Stream) -> Answer<T> + Send + 'static,
     ) -> Answer<T> {
@@ -73,7 +62,7 @@ impl Mailbox {
                 }));
             }
         });
-        if let Err(mpsc::error::TrySendError::Full(_)) = self.0.try_send(Command { run, purpose }) {
+        if let Err(mpsc::error::TrySendError::Full(_)) = self.0.try_send(Command { run, errand }) {
             return Err(Code::Overloaded
                 .because("Too many calls wait for this stream. Slow down and try again.")
                 .into());
@@ -87,7 +76,7 @@ impl Mailbox {
         let sender = self.0.downgrade();
         Arc::new(move |id, grants| {
             let run = Box::new(move |core: &mut Core| release(&mut core.stream, id, &grants));
-            drop(sender.upgrade().map(|sender| sender.try_send(Command { run, purpose: Purpose::Other })));
+            drop(sender.upgrade().map(|sender| sender.try_send(Command { run, errand: None })));
         })
     }
 }

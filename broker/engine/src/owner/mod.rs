@@ -2,7 +2,6 @@
 //! through which all else reaches it.
 
 mod activity;
-mod appends;
 mod consumers;
 mod driver;
 mod fence;
@@ -17,7 +16,6 @@ mod recovery;
 mod revival;
 mod scheduled_bytes;
 mod settings;
-mod spread;
 mod surroundings;
 mod turn;
 mod waiters;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use keylane_lanes::{
-    Entry, Stream,
+    Stream,
     journal::{Named, Route},
 };
 use keylane_model::{Seq, SubscriptionId};
@@ -30,8 +30,6 @@ pub(crate) struct Core {
     /// Why each subscription's running job failed at its last step.
     pub job_faults: BTreeMap<SubscriptionId, String>,
     pub index: Arc<Index>,
-    /// The entry before this turn, if it is not durable yet. The index does not have it.
-    pub in_flight: Option<Arc<Entry>>,
     pub holdings: Arc<Holdings>,
     /// Why the last try to forward along each route failed.
     pub route_faults: BTreeMap<Route, String>,
@@ -52,16 +50,11 @@ impl Core {
             memory,
             job_faults,
             index,
-            in_flight: None,
             holdings,
             route_faults,
             replies,
             needs_fence: false,
         }
-    }
-
-    pub(super) fn needs_fence(&self) -> bool {
-        self.needs_fence
     }
 
     pub(super) fn take_need_for_fence(&mut self) -> bool {

@@ -12,7 +12,7 @@ use keylane_store::{Appended, Direction, KeyRange, Permanence, Row, RowKey, Stor
 use parking_lot::Mutex;
 
 use super::{Depot, Stored};
-use crate::base::{Answer, Refusal, decode, metrics};
+use crate::base::{Answer, Refusal, decode};
 
 /// The most entries that one read asks for by number.
 const FETCH_ENTRIES: usize = 32;
@@ -42,18 +42,6 @@ impl Journal {
             }
         }
         Appended::Durable
-    }
-
-    /// Tries once to append an entry after the one at `seq`, whose own append may be under way. It says whether both are
-    /// durable. If not, [`Self::append`] tells what became of each.
-    pub async fn append_pair(&self, seq: Seq, bytes: [Bytes; 2]) -> bool {
-        let outcome = self.depot.store.append_pair(self.stream, seq, bytes).await;
-        match &outcome {
-            Ok(true) => metrics::overlapped(),
-            Ok(false) => {}
-            Err(error) => tracing::warn!(stream = %self.stream, %error, "retrying two commits, one after the other"),
-        }
-        outcome == Ok(true)
     }
 
     /// What appending after `seq` would meet: the fence for replies that wrote nothing.

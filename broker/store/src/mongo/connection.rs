@@ -1,7 +1,7 @@
 //! The client, and the terms on which every call to MongoDB runs.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -36,8 +36,6 @@ pub(super) struct Connection {
     /// The latest write of this process. Reads start from it, so a new primary cannot show them an earlier state.
     written: Mutex<Option<(Timestamp, ClusterTime)>>,
     pub sightings: Sightings,
-    /// Known once the store has been prepared.
-    pub is_replica_set: AtomicBool,
 }
 
 /// One call's hold on the database.
@@ -50,7 +48,7 @@ pub(super) struct Call {
 #[derive(PartialEq)]
 pub(super) enum Start {
     AfterOwnWrites,
-    /// For a call that begins with a write. A primary that a majority follows has all earlier writes, and naming
+    /// For a call that begins with an insert. A primary that a majority follows has all earlier writes, and naming
     /// one to wait for would make it wait for every other write in progress too.
     AtOnce,
 }
@@ -68,7 +66,6 @@ impl Connection {
             database: OnceCell::new(),
             written: Mutex::default(),
             sightings: Sightings::default(),
-            is_replica_set: AtomicBool::new(false),
         })
     }
 

@@ -11,10 +11,7 @@ mod rows;
 mod shard_keys;
 mod uri;
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -53,9 +50,7 @@ impl Mongo {
 #[async_trait]
 impl Store for Mongo {
     async fn prepare(&self) -> Result<()> {
-        let layout = self.0.run(prepare::prepare).await?;
-        self.0.is_replica_set.store(layout == prepare::Layout::ReplicaSet, Relaxed);
-        Ok(())
+        self.0.run(prepare::prepare).await
     }
 
     async fn clock(&self) -> Result<Time> {
@@ -65,20 +60,6 @@ impl Store for Mongo {
     async fn append(&self, stream: StreamId, seq: Seq, entry: Bytes, permanence: Permanence) -> Result<Appended> {
         let row = Row { key: RowKey::of_entry(stream, seq), value: entry };
         self.0.run_from(Start::AtOnce, move |call| rows::append(call, row, permanence)).await
-    }
-
-    async fn append_pair(&self, stream: StreamId, seq: Seq, [first, second]: [Bytes; 2]) -> Result<bool> {
-        // Two shards have two oplogs, and either may roll back alone.
-        if !self.pairs_at_once() {
-            return Ok(false);
-        }
-        let row = |seq, value| Row { key: RowKey::of_entry(stream, seq), value };
-        let rows = [row(seq, first), row(seq + 1, second)];
-        self.0.run_from(Start::AtOnce, move |call| rows::append_pair(call, rows)).await
-    }
-
-    fn pairs_at_once(&self) -> bool {
-        self.0.is_replica_set.load(Relaxed)
     }
 
     async fn is_taken(&self, stream: StreamId, seq: Seq) -> Result<bool> {

@@ -12,12 +12,6 @@ use super::{
 };
 use crate::{Collection, Error, FORMAT, Result, Table};
 
-#[derive(PartialEq)]
-pub(super) enum Layout {
-    ReplicaSet,
-    Shards,
-}
-
 async fn hello(call: &Call) -> Result<Document> {
     Ok(call.database.run_command(doc! {"hello": 1}).await?)
 }
@@ -34,10 +28,9 @@ pub(super) async fn clock(call: Call) -> Result<Time> {
     Ok(Time::from_millis(hello(&call).await?.get_datetime("localTime")?.timestamp_millis().unsigned_abs()))
 }
 
-pub(super) async fn prepare(call: Call) -> Result<Layout> {
+pub(super) async fn prepare(call: Call) -> Result<()> {
     let hello = hello(&call).await?;
-    let layout = if is_router(&hello) { Layout::Shards } else { Layout::ReplicaSet };
-    if layout == Layout::Shards {
+    if is_router(&hello) {
         shard_keys::check(&call, collection_names()).await?;
     } else if !hello.contains_key("setName") {
         return Err(Error::Unusable(
@@ -47,8 +40,7 @@ pub(super) async fn prepare(call: Call) -> Result<Layout> {
         ));
     }
     check_format(&call).await?;
-    create_collections(&call).await?;
-    Ok(layout)
+    create_collections(&call).await
 }
 
 fn collection_names() -> impl Iterator<Item = &'static str> {

@@ -5,14 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use mongodb::{
-    bson::{
-        Binary, Document, RawBinaryRef, RawDocument, RawDocumentBuf, cstr, doc, serialize_to_bson, spec::BinarySubtype,
-    },
+    bson::{Binary, Document, RawBinaryRef, RawDocument, RawDocumentBuf, cstr, doc, spec::BinarySubtype},
     options::{ReadConcern, WriteConcern},
     raw_batch_cursor::{RawBatch, SessionRawBatchCursor},
 };
 
-use super::connection::{Call, durable, is_duplicate};
+use super::connection::{Call, is_duplicate};
 use crate::{Appended, Direction, Error, KeyRange, Permanence, Result, Row, RowKey, Table};
 
 /// Rows that one delete removes, so that it stays short and replication keeps up.
@@ -89,27 +87,6 @@ pub(super) async fn append(mut call: Call, row: Row, permanence: Permanence) -> 
     }
     call.note_write();
     Ok(Appended::Durable)
-}
-
-/// One ordered command of two upserts. Each fails on its `_id` if other bytes have that place, which ends the command.
-/// On a replica set the second then follows the first in the oplog, so a majority never has it alone.
-pub(super) async fn append_pair(mut call: Call, rows: [Row; 2]) -> Result<bool> {
-    let upserts = rows.map(|Row { key, value }| {
-        let (id, value) = (id(Table::Journal, key), Binary { subtype: BinarySubtype::Generic, bytes: value.into() });
-        doc! {"q": {"_id": &id, "v": value}, "u": {"$setOnInsert": {"_id": &id}}, "upsert": true}
-    });
-    let command = doc! {
-        "update": Table::Journal.name(),
-        "updates": Vec::from(upserts),
-        "ordered": true,
-        "writeConcern": serialize_to_bson(&durable())?,
-    };
-    let reply = call.database.run_command(command).session(&mut call.session).await?;
-    let is_durable = reply.get_i32("n")? == 2 && !reply.contains_key("writeConcernError");
-    if is_durable {
-        call.note_write();
-    }
-    Ok(is_durable)
 }
 
 pub(super) async fn is_taken(call: Call, key: RowKey) -> Result<bool> {

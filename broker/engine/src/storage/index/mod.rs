@@ -37,17 +37,6 @@ fn has_mentions(run: &Run) -> bool {
     run.family == Family::Postings && run.token >> TOKEN_BITS << TOKEN_BITS == WITH_MENTIONS
 }
 
-/// The idempotency keys that an entry uses.
-fn uses(entry: &Entry) -> impl Iterator<Item = (u128, Original)> {
-    entry.positioned_facts().filter_map(|(position, fact)| {
-        let Fact::Message(record) = fact else { return None };
-        Some((
-            record.idempotency?,
-            Original { origin: record.origin(position), offset: record.log_offset(), at: entry.at },
-        ))
-    })
-}
-
 pub(crate) struct Index {
     stream: StreamId,
     depot: Arc<Depot>,
@@ -111,10 +100,15 @@ impl Index {
         let State { open, filters, .. } = &mut *state;
         (open.through, open.last_at) = (entry.seq, entry.at);
         open.postings.extend(terms.into_iter().map(|term| Posting(term, entry.seq)));
-        open.used.extend(uses(entry));
-        for fact in &entry.facts {
-            if let Fact::Indexed { removed, .. } = fact {
-                filters.retain(|token, _| removed.iter().all(|run| run.token != *token));
+        for (position, fact) in entry.positioned_facts() {
+            match fact {
+                Fact::Message(record) => open.used.extend(record.idempotency.map(|hash| {
+                    (hash, Original { origin: record.origin(position), offset: record.log_offset(), at: entry.at })
+                })),
+                Fact::Indexed { removed, .. } => {
+                    filters.retain(|token, _| removed.iter().all(|run| run.token != *token))
+                }
+                _ => {}
             }
         }
         if state.through < through && state.sealed.take().is_none() {
@@ -221,12 +215,10 @@ impl Index {
         }
     }
 
-    /// The latest use of each key, in the durable entries or the one that follows them. `None` if rows left the memory
-    /// since the probe, which must be repeated.
-    pub fn originals(&self, probe: &Probe, in_flight: Option<&Entry>) -> Option<Vec<Option<Original>>> {
-        let (state, latest) = (self.state.lock(), HashMap::from_iter(in_flight.into_iter().flat_map(uses)));
-        let durable = |hash| state.segments().rev().find_map(|recent| recent.used.get(hash)).or(probe.found.get(hash));
-        let original = |hash| latest.get(hash).or_else(|| durable(hash));
+    /// The latest durable use of each key. `None` if rows left the memory since the probe, which must be repeated.
+    pub fn originals(&self, probe: &Probe) -> Option<Vec<Option<Original>>> {
+        let state = self.state.lock();
+        let original = |hash| state.segments().rev().find_map(|recent| recent.used.get(hash)).or(probe.found.get(hash));
         (state.through == probe.through).then(|| probe.hashes.iter().map(|hash| original(hash).copied()).collect())
     }
 

@@ -1,25 +1,19 @@
 //! Deciding commits, with no I/O and no clock.
 //!
 //! [`Pipeline::decide`] runs a turn and says what must become durable. Its driver sees to that, and only then calls
-//! [`Pipeline::durable`]. What arrives during a commit forms the next. That may be decided before the first is
-//! durable, if both turns have only routine commands.
+//! [`Pipeline::advance`] and [`Pipeline::answer`]. One commit is in flight, and what arrives meanwhile forms the next.
 //!
 //! A check of the fence holds no turn up. The replies that need it wait for [`Pipeline::confirmed`], or for a later
 //! entry, which proves as much.
 
-use std::{collections::VecDeque, sync::Arc};
-
-use keylane_lanes::{
-    Effect, Entry, Stream,
-    journal::{Fact, Hidden},
-};
+use keylane_lanes::{Effect, Entry, Stream, journal::Fact};
 use keylane_model::{Duration, Seq, Time};
 
 use super::{
     Core,
     mailbox::{Command, MAILBOX_COMMANDS},
 };
-use crate::base::{Refusal, metrics};
+use crate::base::Refusal;
 
 /// All that a turn is told of the world.
 pub(super) struct Moment {
@@ -40,10 +34,10 @@ pub(super) struct Moment {
 #[must_use]
 pub(super) enum Ready {
     /// This entry is durable.
-    Append(Arc<Entry>),
+    Append(Entry),
     /// No entry follows this one, so no other owner has taken over.
     Confirm(Seq),
-    /// Nothing more than the check or the commit that is under way, if there is one.
+    /// Nothing more than the check that is under way, if there is one.
     Nothing,
 }
 
@@ -54,36 +48,17 @@ struct Answers {
     receives: usize,
 }
 
-/// An entry, and what it changes beyond the log.
-pub(super) struct News {
-    pub entry: Arc<Entry>,
-    pub effects: Vec<Effect>,
-    pub hidden: Arc<Hidden>,
-}
-
-/// An entry that is not durable yet, and what waits for it.
-struct Commit {
-    news: News,
-    /// How many messages it adds to the log.
-    published: u64,
-    answers: Answers,
-}
-
 pub(super) struct Pipeline {
     core: Core,
     writer: u64,
-    /// The oldest first.
-    commits: VecDeque<Commit>,
     /// What was decided before the check that is under way began.
     confirming: Option<Answers>,
-    /// All the commands that are unanswered are routine.
-    is_routine: bool,
 }
 
 impl Pipeline {
     pub fn new(mut core: Core, writer: u64) -> Self {
         core.memory.follow(&mut core.stream);
-        Self { core, writer, commits: VecDeque::new(), confirming: None, is_routine: true }
+        Self { core, writer, confirming: None }
     }
 
     pub fn stream(&self) -> &Stream {
@@ -100,11 +75,6 @@ impl Pipeline {
 
     fn unanswered(&self) -> Answers {
         Answers { replies: self.core.unanswered(), receives: self.core.waiters.undelivered() }
-    }
-
-    /// Whether a turn of routine commands may run before the commit that is under way is durable.
-    pub fn may_overlap(&self) -> bool {
-        self.commits.len() == 1 && self.is_routine
     }
 
     pub fn has_waiters(&self) -> bool {
@@ -127,9 +97,7 @@ impl Pipeline {
 
     /// Runs a turn. It takes commands for as long as its entry has room, and the first in any case.
     pub fn decide(&mut self, moment: &Moment, commands: impl Iterator<Item = Command>) -> Ready {
-        self.is_routine |= self.is_answered();
         let (core, mut commands) = (&mut self.core, commands.take(MAILBOX_COMMANDS));
-        core.in_flight = self.commits.front().map(|commit| commit.news.entry.clone());
         core.stream.begin(moment.now, moment.seed);
         if moment.lost > Duration::ZERO || core.stream.next_sign_of_life().is_some_and(|due| due <= moment.now) {
             core.stream.stalled(moment.lost);
@@ -137,7 +105,6 @@ impl Pipeline {
         core.stream.forget_timers(moment.derived_through);
         core.stream.tick();
         for command in &mut commands {
-            self.is_routine &= command.is_routine();
             (command.run)(core);
             if core.stream.is_full() {
                 break;
@@ -151,7 +118,6 @@ impl Pipeline {
         if moment.is_closing {
             core.waiters.dismiss();
         }
-        core.in_flight = None;
         self.finish()
     }
 
@@ -168,46 +134,34 @@ impl Pipeline {
         if let Some(entry) = self.core.stream.finish(self.writer) {
             self.core.take_need_for_fence();
             self.confirming = None;
-            Ready::Append(self.commit(entry))
-        } else if self.confirming.is_some() {
-            Ready::Nothing
-        } else if self.commits.is_empty() && self.core.take_need_for_fence() {
+            Ready::Append(entry)
+        } else if self.confirming.is_none() && self.core.take_need_for_fence() {
             self.confirming = Some(self.unanswered());
             Ready::Confirm(self.core.stream.seq())
         } else {
-            // A commit that began before a call says nothing of a takeover since.
-            let (unanswered, needs_fence) = (self.unanswered(), self.core.needs_fence());
-            match self.commits.back_mut() {
-                Some(last) if !needs_fence => last.answers = unanswered,
-                Some(_) => {}
-                None => self.send(unanswered),
-            }
             Ready::Nothing
         }
     }
 
-    fn commit(&mut self, entry: Entry) -> Arc<Entry> {
-        let (entry, answers, core) = (Arc::new(entry), self.unanswered(), &mut self.core);
-        core.activity.record(&core.stream, &entry);
+    /// Takes note that the turn's entry is durable, and yields what it changes beyond the log.
+    pub fn advance(&mut self, entry: &Entry) -> Vec<Effect> {
+        let core = &mut self.core;
+        core.index.add(entry, core.stream.index());
+        core.activity.record(&core.stream, entry);
         for fact in &entry.facts {
             if let Fact::Unsubscribed(id) = fact {
                 core.consumers.forget(*id);
                 core.job_faults.remove(id);
             }
         }
-        let (effects, published) = (core.stream.take_effects(), core.stream.log().next_offset() - entry.first_offset);
-        let news = News { entry: entry.clone(), effects, hidden: core.stream.hidden().clone() };
-        self.commits.push_back(Commit { news, published, answers });
-        entry
+        core.stream.take_effects()
     }
 
-    /// Takes note that the oldest entry is durable, has it spread, and then answers those who waited for it.
-    pub fn durable(&mut self, spread: impl FnOnce(News, &Stream)) {
-        let Commit { news, published, answers } = self.commits.pop_front().expect("an entry was decided");
-        self.core.index.add(&news.entry, self.core.stream.index());
-        metrics::committed(&self.core.stream, &news.entry, published);
-        spread(news, &self.core.stream);
-        self.send(answers);
+    /// Sends what was decided, now that all of it is durable, unless it waits for a check.
+    pub fn answer(&mut self) {
+        if self.confirming.is_none() {
+            self.send(self.unanswered());
+        }
     }
 
     /// Takes note that the check has passed.
@@ -219,9 +173,6 @@ impl Pipeline {
     fn send(&mut self, Answers { replies, receives }: Answers) {
         self.core.answer(replies, Ok(()));
         self.core.waiters.deliver(receives);
-        for Commit { answers, .. } in &mut self.commits {
-            (answers.replies, answers.receives) = (answers.replies - replies, answers.receives - receives);
-        }
     }
 
     /// Tells the turn's callers that it will never be durable.
@@ -233,11 +184,114 @@ impl Pipeline {
     pub fn give_up(&mut self, trouble: &Refusal) {
         self.core.answer(self.core.unanswered(), Err(trouble));
         self.confirming = self.confirming.map(|_| Answers::default());
-        self.commits.iter_mut().for_each(|commit| commit.answers.replies = 0);
         self.core.waiters.warn(trouble);
         self.core.waiters.turn_away();
     }
 }
 
 #[cfg(test)]
-mod tests;
+mod tests {
+    use std::sync::Arc;
+
+    use futures::{FutureExt, future::LocalBoxFuture};
+    use keylane_model::{StreamId, SubscriptionId};
+    use keylane_store::{Memory, System};
+    use tokio::sync::mpsc;
+
+    use super::*;
+    use crate::{
+        base::{Answer, Budget},
+        owner::{LaneBudgets, mailbox::Mailbox, memory::LaneMemory, waiters::Waiters},
+        storage::{Depot, Index},
+    };
+
+    const MOMENT: Moment = Moment {
+        has_room_to_derive: true,
+        now: Time::from_millis(0),
+        seed: 0,
+        lost: Duration::ZERO,
+        derived_through: 0,
+        is_halted: false,
+        is_closing: false,
+    };
+
+    /// It answers with the last entry.
+    type Call = LocalBoxFuture<'static, Answer<Seq>>;
+
+    struct Bench(Pipeline, Arc<Mailbox>, mpsc::Receiver<Command>);
+
+    impl Bench {
+        fn new() -> Self {
+            let depot = Depot::new(Arc::new(Memory::new(Arc::new(System))), Arc::new(System), 0, 0);
+            let ((mailbox, commands), stream) = (Mailbox::new(), Stream::new(StreamId(1)));
+            let index = Arc::new(Index::new(StreamId(1), Arc::new(depot), stream.index()));
+            let waiters = Waiters::new(mailbox.way_back(), Budget::new(0));
+            let core = Core::new(stream, waiters, LaneMemory::new(LaneBudgets::new(0)), index);
+            Self(Pipeline::new(core, 0), Arc::new(mailbox), commands)
+        }
+
+        fn turn(&mut self, decide: impl FnOnce(&mut Core) + Send + 'static) -> (Call, Ready) {
+            let mailbox = self.1.clone();
+            let mut call = async move { mailbox.in_turn(None, decide, |(), it| Ok(it.seq())).await }.boxed_local();
+            assert_eq!(reply(&mut call), None);
+            (call, self.0.decide(&MOMENT, self.2.try_recv().into_iter()))
+        }
+
+        fn write(&mut self, id: u64) -> (Call, Entry) {
+            let (call, Ready::Append(entry)) = self.turn(move |core| core.stream.unsubscribe(SubscriptionId(id)))
+            else {
+                panic!("the turn decided nothing");
+            };
+            (call, entry)
+        }
+
+        /// Says whether the turn asks for a check.
+        fn read(&mut self) -> (Call, bool) {
+            let (call, ready) = self.turn(Core::require_fence);
+            self.0.answer();
+            (call, matches!(ready, Ready::Confirm(0)))
+        }
+    }
+
+    fn reply(call: &mut Call) -> Option<Answer<Seq>> {
+        call.now_or_never()
+    }
+
+    #[test]
+    fn a_turn_is_answered_only_once_its_driver_says_that_it_is_durable() {
+        let mut bench = Bench::new();
+        let (mut call, entry) = bench.write(1);
+        assert_eq!(reply(&mut call), None);
+        bench.0.advance(&entry);
+        bench.0.answer();
+        assert_eq!(reply(&mut call), Some(Ok(1)));
+
+        let (mut call, _) = bench.write(2);
+        bench.0.fenced();
+        assert_eq!(reply(&mut call), Some(Err(Refusal::moving())));
+    }
+
+    #[test]
+    fn a_check_of_the_fence_answers_only_those_who_came_before_it() {
+        let mut bench = Bench::new();
+        let ((mut first, checks), (mut second, checks_again)) = (bench.read(), bench.read());
+        assert_eq!((checks, checks_again, reply(&mut first)), (true, false, None));
+        bench.0.confirmed();
+        assert_eq!((reply(&mut first), reply(&mut second)), (Some(Ok(0)), None));
+
+        assert_eq!(bench.0.next_upkeep(), Some(Time::default()));
+        assert!(matches!(bench.0.decide(&MOMENT, std::iter::empty()), Ready::Confirm(0)));
+        bench.0.confirmed();
+        assert_eq!(reply(&mut second), Some(Ok(0)));
+    }
+
+    #[test]
+    fn an_entry_does_not_wait_for_a_check_of_the_fence_and_takes_its_place() {
+        let mut bench = Bench::new();
+        let ((mut read, checks), (mut write, entry)) = (bench.read(), bench.write(1));
+        assert_eq!((checks, reply(&mut read)), (true, None));
+        bench.0.advance(&entry);
+        bench.0.answer();
+        assert_eq!([reply(&mut read), reply(&mut write)], [Some(Ok(1)), Some(Ok(1))]);
+    }
+}
