@@ -23,7 +23,7 @@ pub async fn meddle(stage: &Stage, target: &Scene, millis: u64) {
         }
     };
     let deletion = async {
-        if dice.percent(40) {
+        if dice.percent(60) {
             dice.wait(0..=*dice.pick(&[millis / 8, millis])).await;
             remake(stage, target).await;
         }
@@ -60,8 +60,8 @@ async fn remake(stage: &Stage, target: &Scene) {
     cluster.tally.add(Event::TargetDeleted, 1);
     stage.history.lock().deletions.insert(caller.stream.to_string(), deleted_at);
 
-    for _ in 0..cluster.dice.roll(0..=10) {
-        cluster.dice.wait(0..=300).await;
+    for _ in 0..cluster.dice.roll(0..=60) {
+        cluster.dice.wait(0..=50).await;
         let (_, stats) = caller.call(async |session| session.stats(&stage.subscription).await).await;
         cluster.tally.count_if(stats.is_ok_and(|stats| stats.forwarding > 0), Event::ForwardingWaited);
     }

@@ -85,7 +85,7 @@ pub async fn run(caller: &Caller, plan: &Plan, digest: &mut impl Hasher) -> Vec<
     format!("{history:?}").hash(digest);
     stage.tally(&history, &ending);
     let mut violations: Vec<_> = history.check(&ending, plan.conditions).iter().map(ToString::to_string).collect();
-    if dice.percent(25) {
+    if dice.percent(60) {
         violations.extend(stage.delete_subscription().await.err());
     }
     violations
