@@ -40,8 +40,8 @@ struct Args {
     /// Draw `throughput` and `latency`, as far as they ran, as SVG
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
-    /// Let another build of keylane take turns in `throughput`, `latency`, `single-messages`, `keys`, `far-database`, `far-latency`,
-    /// `skewed-backlog` and `redrive`
+    /// Let another build of keylane take turns in `throughput`, `latency`, `single-messages`, `keys`, `far-database`,
+    /// `far-latency`, `skewed-backlog` and `redrive`
     #[arg(long, value_name = "PROGRAM")]
     baseline: Option<PathBuf>,
 }

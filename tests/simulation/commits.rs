@@ -1,7 +1,7 @@
 //! A short run about the journal alone, so that many thousands take a minute.
 //!
-//! During a burst of calls, appends land late, out of order or not at all. Rivals start
-//! under the owner's own address, so each believes that the stream is its own, and only the fence keeps them apart.
+//! During a burst of calls, appends land late, out of order or not at all. Rivals start under the owner's own address,
+//! so each believes that the stream is its own, and only the fence keeps them apart.
 
 use std::time::Duration;
 
@@ -14,7 +14,6 @@ use crate::{
     plan::Plan,
     scene::Scene,
     store::Mishaps,
-    tally::Event,
     workload::publish_once,
 };
 
@@ -61,7 +60,6 @@ pub async fn run(caller: &Caller, plan: &Plan) -> Vec<String> {
 async fn orphan(cluster: &Cluster) -> Option<String> {
     let entries = cluster.entries_above_the_floor().await;
     let takes_over = |facts: &[Fact]| matches!(facts.first(), Some(Fact::Takeover { .. }));
-    cluster.tally.add(Event::Takeover, entries.iter().filter(|entry| takes_over(&entry.facts)).count() as u64);
     entries.array_windows().find_map(|[before, entry]| {
         let follows = entry.seq == before.seq + 1 && (entry.writer == before.writer || takes_over(&entry.facts));
         (!follows).then(|| format!("entry {} does not follow entry {}", entry.seq, before.seq))

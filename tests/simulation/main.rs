@@ -44,7 +44,7 @@ use self::{
 /// One seed in this many is run twice, to show that it replays.
 const REPLAY_EVERY: u64 = 20;
 const FAILURES_SHOWN: u64 = 5;
-/// So many seeds of each length must between them reach every state that is tallied.
+/// So many long seeds must between them reach every state that is tallied.
 const SEEDS_TO_REACH_ALL: u64 = 200;
 
 #[derive(Parser)]
@@ -129,7 +129,7 @@ fn main() -> ExitCode {
     thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
     let [ran, failed] = [ran, failed].map(AtomicU64::into_inner);
     println!("{tally}\n{ran} seeds: {failed} failed");
-    let is_thorough = args.seeds.min(args.short_seeds).min(ran) >= SEEDS_TO_REACH_ALL && args.only.is_none();
+    let is_thorough = args.seeds.min(ran) >= SEEDS_TO_REACH_ALL && args.only.is_none();
     let missed = if is_thorough { tally.never_reached() } else { Vec::new() };
     if !missed.is_empty() {
         println!("no seed reached {missed:?}, so their rules went untested");

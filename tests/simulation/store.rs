@@ -96,16 +96,15 @@ impl FaultyStore {
         longest_millis: u64,
     ) -> Option<Result<T>> {
         let dice = self.process.dice.clone();
-        let kind = dice.roll(0..=4);
-        if kind < 2 {
+        match dice.roll(0..=4) {
             // It lands after its caller gave up, or while that waits, and even if that has died.
-            let late = tokio::spawn(async move {
-                dice.wait(1..=longest_millis).await;
-                call.await
-            });
-            return if kind == 0 { None } else { late.await.ok() };
-        }
-        match kind {
+            kind @ (0 | 1) => {
+                let late = tokio::spawn(async move {
+                    dice.wait(1..=longest_millis).await;
+                    call.await
+                });
+                if kind == 0 { None } else { late.await.ok() }
+            }
             2 => None,
             3 => call.await.ok().and(None),
             _ => {

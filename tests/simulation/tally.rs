@@ -48,11 +48,10 @@ pub enum Event {
     DiedOfAge,
     LettersBundled,
     ScheduleBundled,
-    Takeover,
 }
 
 impl Event {
-    const ALL: [Self; 43] = [
+    const ALL: [Self; 42] = [
         Self::Fault,
         Self::Delivery,
         Self::Overloaded,
@@ -95,7 +94,6 @@ impl Event {
         Self::DiedOfAge,
         Self::LettersBundled,
         Self::ScheduleBundled,
-        Self::Takeover,
     ];
 }
 
