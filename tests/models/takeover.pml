@@ -10,6 +10,7 @@
  *   OVERLAP        an entry is sent before the last one is durable
  *   TRIM_ALL       trimming removes takeover entries too
  *   STALE_REPLAY   a broker serves although the floor has overtaken its replay
+ *   SURE_REFUSAL   a fenced broker says "nothing written" although the floor is past its entry
  */
 
 #ifndef BROKERS
@@ -43,6 +44,11 @@
 #else
 #define IS_WHOLE (floor <= start)
 #endif
+#ifdef SURE_REFUSAL
+#define IS_IN_DOUBT false
+#else
+#define IS_IN_DOUBT (NEXT < floor)
+#endif
 
 /* The writer of each entry on the primary. A broker takes over once, so that and the place stand for the bytes. */
 byte row[PLACES + 2];
@@ -63,6 +69,7 @@ Broker brokers[BROKERS + 1];
 byte history[PLACES + 2];
 byte refused[BROKERS + 1];
 byte latest_epoch;
+byte started;
 
 proctype store(byte place) {
 end:
@@ -101,7 +108,8 @@ proctype broker(byte me) {
     /* It starts from a snapshot that the floor has not passed. Brokers are alike, so they start in turn. */
 end_idle:
     atomic {
-        me == 1 || brokers[me - 1].durable != 0 ->
+        started == me - 1 ->
+        started++;
         start = floor;
         do
         :: history[start] != NOBODY -> start++
@@ -138,11 +146,11 @@ end_serving:
     /* A reply that wrote nothing comes from the latest owner. */
     :: d_step { SELF.sent == SELF.durable && !on_majority[NEXT] -> assert(latest_epoch == SELF.epoch) }
     :: d_step { floor < SELF.durable -> floor = SELF.durable }
-    /* Fenced. Callers who have waited until their entry could be trimmed were told that its outcome is unknown. */
+    /* Fenced. If the floor is past the entry, its callers are told that the outcome is unknown. */
     :: d_step {
         NEXT <= SELF.sent && on_majority[NEXT] && row[NEXT] != me ->
-        assert(NEXT < floor || history[NEXT] != me);
-        refused[me] = (NEXT < floor -> 0 : BIT(NEXT))
+        assert(IS_IN_DOUBT || history[NEXT] != me);
+        refused[me] = (IS_IN_DOUBT -> 0 : BIT(NEXT))
     };
        break
     od

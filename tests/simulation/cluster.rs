@@ -15,9 +15,9 @@ use keylane_lanes::{
     Entry,
     journal::{Fact, decode},
 };
-use keylane_model::Time;
+use keylane_model::{Seq, StreamId, Time};
 use keylane_store::{
-    Direction, Environment, KeyRange, Memory, Row, Store, Table,
+    Appended, Direction, Environment, KeyRange, Memory, Permanence, Row, Store, Table,
     catalog::{Catalog, Floors},
 };
 use keylane_worker::Worker;
@@ -26,6 +26,7 @@ use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    caller::{PROJECT, READER, name},
     dice::Dice,
     outages::Outages,
     plan::Plan,
@@ -51,6 +52,7 @@ pub struct Condition {
     pub refusals: u64,
     pub skew_millis: i64,
     pub stall: Option<Stall>,
+    pub has_stalled: bool,
 }
 
 /// One life of a broker or a worker. The store has one too, for its clock.
@@ -100,7 +102,7 @@ impl Process {
         }
     }
 
-    async fn until(&self, done: impl Fn(Condition) -> bool) {
+    pub async fn until(&self, done: impl Fn(Condition) -> bool) {
         while !done(self.condition()) {
             self.changed.notified().await;
         }
@@ -156,6 +158,21 @@ impl Cluster {
         cluster
     }
 
+    pub async fn create_projects(&self) {
+        let broker = self.brokers()[0].broker().expect("a live broker");
+        while broker.node().readiness().is_err() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        let admin = broker.admin(Some(ADMIN_TOKEN)).await.expect("admin access");
+        for project in [PROJECT, READER] {
+            admin.create_project(name(project)).await.expect("a project");
+        }
+        // Without that, only the runs that use a later feature would have bundles.
+        if self.dice.percent(50) {
+            broker.node().require_level("The simulation").await.expect("every broker reads it");
+        }
+    }
+
     /// The true time, in milliseconds.
     pub fn now(&self) -> u64 {
         self.clock.now().as_millis()
@@ -189,9 +206,32 @@ impl Cluster {
     /// For a run that has one stream.
     pub async fn entries_above_the_floor(&self) -> Vec<Entry> {
         let floor = self.catalog().list::<Floors>("").await.expect("a sound store").pop().map_or(0, |it| it.journal);
-        let rows = self.store.scan(Table::Journal, KeyRange::prefix(&[]), Direction::Forward, usize::MAX).await;
-        let entries = rows.expect("a sound store").into_iter().map(|row| decode(&row.value).expect("a sound entry"));
-        entries.filter(|entry: &Entry| entry.seq >= floor).collect()
+        self.journal().await.into_iter().filter(|entry| entry.seq >= floor).collect()
+    }
+
+    /// For a run that has one stream.
+    pub async fn journal(&self) -> Vec<Entry> {
+        self.journal_rows().await.iter().map(|row| decode(&row.value).expect("a sound entry")).collect()
+    }
+
+    pub async fn set_floor(&self, journal: Seq) {
+        let stream = self.only_stream().await;
+        let floors = |_| Some(Floors { stream, journal, idempotency_keys: 0 });
+        self.catalog().update(&stream.to_string(), floors).await.expect("a sound store");
+    }
+
+    pub async fn append_for_a_rival(&self, entry: &Entry) {
+        let appended = self.store.append(self.only_stream().await, entry.seq, entry.encode(), Permanence::Permanent);
+        assert_eq!(appended.await.expect("a sound store"), Appended::Durable);
+    }
+
+    async fn only_stream(&self) -> StreamId {
+        StreamId(self.journal_rows().await[0].key.0[0])
+    }
+
+    async fn journal_rows(&self) -> Vec<Row> {
+        let rows = self.store.scan(Table::Journal, KeyRange::prefix(&[]), Direction::Forward, usize::MAX);
+        rows.await.expect("a sound store")
     }
 
     /// One of these texts that any row of any stream holds, and that row.

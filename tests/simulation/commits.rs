@@ -1,6 +1,6 @@
 //! A short run about the journal alone, so that many thousands take a minute.
 //!
-//! During a burst of calls, appends land late, out of order or not at all. Rivals start under the owner's own address,
+//! During a burst of calls, appends land late, repeatedly or not at all. Rivals start under the owner's own address,
 //! so each believes that the stream is its own, and only the fence keeps them apart.
 
 use std::time::Duration;

@@ -12,6 +12,7 @@ mod consumer;
 mod deletion;
 mod dice;
 mod faults;
+mod floors;
 mod flow_control;
 mod operator;
 mod outages;

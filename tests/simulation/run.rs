@@ -3,21 +3,18 @@
 use std::{
     collections::BTreeMap,
     hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-    time::Duration,
 };
-
-use tokio::time::sleep;
 
 use crate::{
     backlog,
-    caller::{Caller, PROJECT, READER, name},
+    caller::{Caller, name},
     care,
-    cluster::{ADMIN_TOKEN, Cluster},
+    cluster::Cluster,
     commits,
     deletion::{self, Aftermath},
     dice::Dice,
     faults::{inflict, subside},
+    floors,
     plan::Plan,
     scene::Scene,
     stalls, stepping,
@@ -62,13 +59,13 @@ pub async fn run(seed: u64, narrate: bool) -> Report {
     plan.lane_bytes.take_if(|_| Kind::of(seed) == Kind::Stalls);
     let cluster = Cluster::start(dice.clone(), &plan, narrate);
     cluster.say(format_args!("{plan:?}"));
-    create_projects(&cluster).await;
+    cluster.create_projects().await;
     let (caller, mut hasher) = (Caller::new(cluster.clone(), name("orders")), DefaultHasher::new());
     let violations = match Kind::of(seed) {
         Kind::Plain => settle_plainly(&caller, &plan).await,
         Kind::Steps => stepping::run(&caller, &plan, &mut hasher).await,
         Kind::Care => care::run(&caller, &plan, &mut hasher).await,
-        Kind::Stalls => stalls::run(&cluster).await,
+        Kind::Stalls => [stalls::run(&cluster).await, floors::run(&dice).await].concat(),
         Kind::Commits => commits::run(&caller, &plan).await,
     };
     // Every call takes a tick, so the last one stands for those that no history has.
@@ -99,19 +96,4 @@ async fn settle_plainly(caller: &Caller, plan: &Plan) -> Vec<String> {
         violations.extend(backlog::build_and_replay(&scene).await.err());
     }
     violations
-}
-
-async fn create_projects(cluster: &Arc<Cluster>) {
-    let broker = cluster.brokers()[0].broker().expect("a live broker");
-    while broker.node().readiness().is_err() {
-        sleep(Duration::from_millis(10)).await;
-    }
-    let admin = broker.admin(Some(ADMIN_TOKEN)).await.expect("admin access");
-    for project in [PROJECT, READER] {
-        admin.create_project(name(project)).await.expect("a project");
-    }
-    // Without that, only the runs that use a later feature would have bundles.
-    if cluster.dice.percent(50) {
-        broker.node().require_level("The simulation").await.expect("every broker reads it");
-    }
 }

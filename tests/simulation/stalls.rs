@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Long enough for the brokers to know of each other, and so for a stream to stay with its owner.
-const TIME_TO_SETTLE: Duration = Duration::from_secs(15);
+pub const TIME_TO_SETTLE: Duration = Duration::from_secs(15);
 /// More messages than a short read or a small transaction takes.
 const MANY: usize = 150;
 

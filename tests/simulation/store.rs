@@ -51,6 +51,7 @@ pub struct FaultyStore {
 impl FaultyStore {
     async fn suffer(&self, stall: Stall) {
         if self.process.condition().stall == Some(stall) {
+            self.process.change(|condition| condition.has_stalled = true);
             tokio::time::sleep(STALL).await;
         }
     }

@@ -7,15 +7,22 @@ use anyhow::{Result, ensure};
 use crate::{process::Run, progress::step, system};
 
 const MODEL: &str = include_str!("../../tests/models/takeover.pml");
-const FLAWS: [&str; 3] = ["-DOVERLAP", "-DTRIM_ALL", "-DSTALE_REPLAY"];
+const FLAWS: [&str; 4] = ["-DOVERLAP", "-DTRIM_ALL", "-DSTALE_REPLAY", "-DSURE_REFUSAL"];
+/// Spin calls the compiler by this name.
+const PACKAGES: [(&str, &str); 2] = [("spin", "spin"), ("gcc", "gcc")];
 
-/// Arguments such as `-DPLACES=6` change the model's size.
+pub fn obstacle() -> Option<&'static str> {
+    let is_missing = PACKAGES.iter().any(|(_, program)| system::find(program).is_none());
+    let can_install = rustix::process::geteuid().is_root() && system::find("apt-get").is_some();
+    (is_missing && !can_install).then_some("there is no spin or no gcc on PATH, and installing them needs apt and root")
+}
+
+/// Arguments such as `-DPLACES=6` change the model's size. Flaws are sought at the default, as some need it to show.
 pub fn check(args: &[String]) -> Result<()> {
-    system::install(&[("spin", "spin")])?;
-    let size = Vec::from_iter(args.iter().map(String::as_str));
-    holds(&size)?;
+    system::install(&PACKAGES)?;
+    holds(&Vec::from_iter(args.iter().map(String::as_str)))?;
     FLAWS.into_iter().try_for_each(|flaw| {
-        let report = search(&[&size[..], &[flaw]].concat())?;
+        let report = search(&[flaw])?;
         ensure!(report.contains("assertion violated"), "the model finds no fault with {flaw}:\n{report}");
         Ok(())
     })

@@ -70,6 +70,7 @@ impl Suite {
     /// Why this machine cannot run the suite.
     fn obstacle(self) -> Option<&'static str> {
         match self {
+            Self::Models => models::obstacle(),
             Self::Upgrade => released::obstacle(),
             Self::Clients => clients::obstacle(),
             Self::Browser => browser::obstacle(),
@@ -80,6 +81,7 @@ impl Suite {
 
     fn remedy(self) -> &'static str {
         match self {
+            Self::Models => "Once both are installed",
             Self::Upgrade => "After `git fetch --unshallow`, or in a full clone",
             _ => "As root on x86-64 Linux",
         }

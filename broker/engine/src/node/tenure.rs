@@ -151,6 +151,7 @@ async fn take_over(tenure: &Tenure, surroundings: &Arc<Surroundings>, recoveries
             Err(refusal) => refusal,
         };
         drop(turn);
+        tracing::debug!(stream = %tenure.stream, cause = %refusal, "a takeover failed");
         let is_gone = matches!(&refusal, Refusal::Problem(problem) if problem.code == Code::NotFound);
         let is_faulty = !is_gone && tries >= TRIES_BEFORE_FAULT && !matches!(refusal, Refusal::Again(_));
         if is_gone || is_faulty {

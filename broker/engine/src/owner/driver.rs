@@ -19,6 +19,7 @@ use super::{
     mailbox::Mailbox,
     memory::LaneMemory,
     pipeline::{Moment, Pipeline, Ready},
+    recovery::floors,
     waiters::Waiters,
 };
 use crate::{
@@ -151,6 +152,11 @@ impl Driver {
         let (written, trouble) = (bytes.len() as u64, Refusal::unknown("the database has not confirmed the commit"));
         let append = owner.data().journal.append(&entry, bytes, Permanence::Trimmable);
         if self.endure(append, &trouble).await? == Appended::Fenced {
+            // Below the floor, the entry may have been stored and trimmed before another took its place.
+            let floors = self.endure(floors(&self.surroundings.catalog.clone(), owner.id()), &trouble).await?;
+            if !floors.is_ok_and(|floors| floors.journal <= entry.seq) {
+                self.pipeline.give_up(&trouble);
+            }
             return Err(self.fenced());
         }
         self.stall = stall_since(started);

@@ -84,14 +84,14 @@ fn check_replay(entries: RangeInclusive<Seq>, [first_floor, floor]: [Seq; 2]) ->
     if floor > first_floor.max(*entries.start()) {
         return Err(Refusal::Again("its journal was trimmed while a new owner read it".into()));
     }
-    // A replay starts below the floor only if snapshots are damaged. It is the last resort, and may still be whole.
+    // A replay starts below the floor if snapshots are damaged, or went while they were read. It may still be whole.
     if floor > *entries.end() {
         return Err(Refusal::unreadable("the journal", "it was trimmed past the snapshot"));
     }
     Ok(())
 }
 
-async fn floors(catalog: &Catalog, id: StreamId) -> Answer<Floors> {
+pub(super) async fn floors(catalog: &Catalog, id: StreamId) -> Answer<Floors> {
     Ok(catalog.get(&id.to_string()).await?.unwrap_or(Floors { stream: id, journal: 0, idempotency_keys: 0 }))
 }
 
