@@ -17,7 +17,7 @@
 #define BROKERS 3
 #endif
 #ifndef PLACES
-#define PLACES 5
+#define PLACES 4
 #endif
 #if PLACES > 7
 #error "a set of places is one byte"
