@@ -10,7 +10,7 @@
  *   OVERLAP        an entry is sent before the last one is durable
  *   TRIM_ALL       trimming removes takeover entries too
  *   STALE_REPLAY   a broker serves although the floor has overtaken its replay
- *   SURE_REFUSAL   a fenced broker says "nothing written" although the floor is past its entry
+ *   SURE_REFUSAL   a fenced broker says "nothing written" although an earlier try has failed
  */
 
 #ifndef BROKERS
@@ -47,7 +47,7 @@
 #ifdef SURE_REFUSAL
 #define IS_IN_DOUBT false
 #else
-#define IS_IN_DOUBT (NEXT < floor)
+#define IS_IN_DOUBT SELF.has_landed
 #endif
 
 /* The writer of each entry on the primary. A broker takes over once, so that and the place stand for the bytes. */
@@ -61,7 +61,9 @@ typedef Broker {
     /* The place of its takeover entry, its last entry that it knows to be durable, and the last that it sent. */
     byte epoch, durable, sent;
     /* The places for which it has sent a takeover entry. */
-    byte takeovers
+    byte takeovers;
+    /* A try of its next entry has landed. If it is fenced all the same, it has seen that try fail. */
+    bool has_landed
 };
 Broker brokers[BROKERS + 1];
 
@@ -98,7 +100,11 @@ proctype network(byte me; byte place) {
 end:
     do
     :: d_step { row[place] == NOBODY && HAS(SELF.takeovers, place) -> row[place] = me; permanent[place] = true }
-    :: d_step { row[place] == NOBODY && SELF.epoch < place && place <= SELF.sent -> row[place] = me }
+    :: d_step {
+        row[place] == NOBODY && SELF.epoch < place && place <= SELF.sent ->
+        row[place] = me;
+        SELF.has_landed = SELF.has_landed || place == NEXT
+    }
     od
 }
 
@@ -142,11 +148,16 @@ end_serving:
     do
     :: d_step { SELF.sent < PLACES && SELF.sent - SELF.durable < IN_FLIGHT -> SELF.sent++ }
     /* An entry is answered. */
-    :: d_step { NEXT <= SELF.sent && on_majority[NEXT] && row[NEXT] == me -> assert(history[NEXT] == me); SELF.durable++ }
+    :: d_step {
+        NEXT <= SELF.sent && on_majority[NEXT] && row[NEXT] == me ->
+        assert(history[NEXT] == me);
+        SELF.durable++;
+        SELF.has_landed = false
+    }
     /* A reply that wrote nothing comes from the latest owner. */
     :: d_step { SELF.sent == SELF.durable && !on_majority[NEXT] -> assert(latest_epoch == SELF.epoch) }
     :: d_step { floor < SELF.durable -> floor = SELF.durable }
-    /* Fenced. If the floor is past the entry, its callers are told that the outcome is unknown. */
+    /* Fenced. After a try that failed, its callers are told that the outcome is unknown. */
     :: d_step {
         NEXT <= SELF.sent && on_majority[NEXT] && row[NEXT] != me ->
         assert(IS_IN_DOUBT || history[NEXT] != me);

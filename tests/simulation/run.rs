@@ -14,10 +14,9 @@ use crate::{
     deletion::{self, Aftermath},
     dice::Dice,
     faults::{inflict, subside},
-    floors,
     plan::Plan,
     scene::Scene,
-    stalls, stepping,
+    stalls, stepping, takeovers,
     tally::Event,
 };
 
@@ -65,7 +64,7 @@ pub async fn run(seed: u64, narrate: bool) -> Report {
         Kind::Plain => settle_plainly(&caller, &plan).await,
         Kind::Steps => stepping::run(&caller, &plan, &mut hasher).await,
         Kind::Care => care::run(&caller, &plan, &mut hasher).await,
-        Kind::Stalls => [stalls::run(&cluster).await, floors::run(&dice).await].concat(),
+        Kind::Stalls => [stalls::run(&cluster).await, takeovers::run(&dice, narrate).await].concat(),
         Kind::Commits => commits::run(&caller, &plan).await,
     };
     // Every call takes a tick, so the last one stands for those that no history has.

@@ -17,7 +17,7 @@ pub fn obstacle() -> Option<&'static str> {
     (is_missing && !can_install).then_some("there is no spin or no gcc on PATH, and installing them needs apt and root")
 }
 
-/// Arguments such as `-DPLACES=5` change the model's size. Flaws are sought at the default, as some need it to show.
+/// Arguments such as `-DPLACES=5` change the model's size. Flaws are sought at the default, as a smaller model hides some.
 pub fn check(args: &[String]) -> Result<()> {
     system::install(&PACKAGES)?;
     holds(&Vec::from_iter(args.iter().map(String::as_str)))?;

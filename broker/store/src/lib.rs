@@ -71,7 +71,7 @@ pub enum Permanence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Appended {
     Durable,
-    /// Another writer has this place in the journal. Nothing was written.
+    /// Another writer has this place in the journal. This try wrote nothing.
     Fenced,
 }
 

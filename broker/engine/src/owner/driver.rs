@@ -19,7 +19,6 @@ use super::{
     mailbox::Mailbox,
     memory::LaneMemory,
     pipeline::{Moment, Pipeline, Ready},
-    recovery::floors,
     waiters::Waiters,
 };
 use crate::{
@@ -151,12 +150,11 @@ impl Driver {
         let (owner, started, bytes) = (self.owner.clone(), Instant::now(), entry.encode());
         let (written, trouble) = (bytes.len() as u64, Refusal::unknown("the database has not confirmed the commit"));
         let append = owner.data().journal.append(&entry, bytes, Permanence::Trimmable);
-        if self.endure(append, &trouble).await? == Appended::Fenced {
-            // Below the floor, the entry may have been stored and trimmed before another took its place.
-            let floors = self.endure(floors(&self.surroundings.catalog.clone(), owner.id()), &trouble).await?;
-            if !floors.is_ok_and(|floors| floors.journal <= entry.seq) {
-                self.pipeline.give_up(&trouble);
-            }
+        let outcome = self.endure(append, &trouble).await?;
+        if outcome.is_none() {
+            self.pipeline.give_up(&trouble);
+        }
+        if outcome != Some(Appended::Durable) {
             return Err(self.fenced());
         }
         self.stall = stall_since(started);

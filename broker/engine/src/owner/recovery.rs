@@ -62,7 +62,7 @@ pub(crate) async fn recover(id: StreamId, surroundings: &Surroundings) -> Answer
         state.catch_up().await?;
         let now = membership.trusted_time().filter(|_| membership.owns(id)).ok_or_else(Refusal::moving)?;
         let takeover = state.stream.takeover(now, state.writer, receipt_key);
-        if state.journal.append(&takeover, takeover.encode(), Permanence::Permanent).await == Appended::Durable {
+        if state.journal.append(&takeover, takeover.encode(), Permanence::Permanent).await == Some(Appended::Durable) {
             break takeover;
         }
     };
@@ -91,7 +91,7 @@ fn check_replay(entries: RangeInclusive<Seq>, [first_floor, floor]: [Seq; 2]) ->
     Ok(())
 }
 
-pub(super) async fn floors(catalog: &Catalog, id: StreamId) -> Answer<Floors> {
+async fn floors(catalog: &Catalog, id: StreamId) -> Answer<Floors> {
     Ok(catalog.get(&id.to_string()).await?.unwrap_or(Floors { stream: id, journal: 0, idempotency_keys: 0 }))
 }
 

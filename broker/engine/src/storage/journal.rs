@@ -30,18 +30,22 @@ impl Journal {
         Self { stream, depot, staged: Mutex::default() }
     }
 
-    /// Appends an entry. An error does not undo a write, so it tries the same bytes until it knows the outcome.
-    pub async fn append(&self, Entry { seq, writer, .. }: &Entry, bytes: Bytes, permanence: Permanence) -> Appended {
-        if self.insist(|| self.depot.store.append(self.stream, *seq, bytes.clone(), permanence)).await
-            == Appended::Fenced
-        {
-            // The bytes also differ if an earlier try wrote them, and the next owner has scrubbed them since.
-            let rows = self.insist(|| self.depot.store.get(Table::Journal, vec![RowKey::of_entry(self.stream, *seq)]));
-            if !rows.await.iter().any(|row| decode_entry(row).is_ok_and(|found| found.writer == *writer)) {
-                return Appended::Fenced;
-            }
+    /// Appends an entry. An error does not undo a write, so it tries the same bytes until the place is taken.
+    /// `None` says that another owner has it now, but that a try which failed may have had it first.
+    pub async fn append(&self, entry: &Entry, bytes: Bytes, permanence: Permanence) -> Option<Appended> {
+        let (store, mut tries) = (&self.depot.store, 0);
+        let try_once = || {
+            tries += 1;
+            store.append(self.stream, entry.seq, bytes.clone(), permanence)
+        };
+        let outcome = self.insist(try_once).await;
+        if outcome == Appended::Durable || tries == 1 {
+            return Some(outcome);
         }
-        Appended::Durable
+        // If an earlier try wrote it, the next owner may have scrubbed it since, or had it trimmed.
+        let rows = self.insist(|| store.get(Table::Journal, vec![RowKey::of_entry(self.stream, entry.seq)])).await;
+        let is_own = rows.iter().any(|row| decode_entry(row).is_ok_and(|found| found.writer == entry.writer));
+        is_own.then_some(Appended::Durable)
     }
 
     /// What appending after `seq` would meet: the fence for replies that wrote nothing.
@@ -50,7 +54,7 @@ impl Journal {
         if taken { Appended::Fenced } else { Appended::Durable }
     }
 
-    async fn insist<T, F: Future<Output = keylane_store::Result<T>>>(&self, call: impl Fn() -> F) -> T {
+    async fn insist<T, F: Future<Output = keylane_store::Result<T>>>(&self, mut call: impl FnMut() -> F) -> T {
         let mut failures = 0_u32;
         loop {
             match call().await {

@@ -1,10 +1,12 @@
-//! The journal's floor rises behind a broker's back, as if a rival had served the stream and had it trimmed.
+//! The journal changes behind a broker's back, as if a rival had served the stream, at moments that chance rarely finds.
+
+use std::time::Duration;
 
 use keylane_api::Session;
 use keylane_lanes::{Entry, journal::Fact};
 use keylane_model::{Code, Problem, Seq, StreamSpec, wire::PublishSpec};
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     caller::{Caller, name, request},
@@ -17,12 +19,13 @@ use crate::{
 
 type Outcome = Result<(), String>;
 
-pub async fn run(dice: &Dice) -> Vec<String> {
+pub async fn run(dice: &Dice, narrate: bool) -> Vec<String> {
+    let script = async || Script::new(dice, narrate).await;
     let outcomes = [
-        Script::new(dice).await.a_recovery_starts_over(1, 1).await,
-        Script::new(dice).await.a_recovery_starts_over(2, 2).await,
-        Script::new(dice).await.a_fenced_publish_gets(0, Ok(())).await,
-        Script::new(dice).await.a_fenced_publish_gets(1, Err(Code::OutcomeUnknown)).await,
+        script().await.a_recovery_starts_over(1, 1).await,
+        script().await.a_recovery_starts_over(2, 2).await,
+        script().await.a_fenced_publish_gets(0, Ok(())).await,
+        script().await.a_fenced_publish_gets(100, Err(Code::OutcomeUnknown)).await,
     ];
     outcomes.into_iter().filter_map(Result::err).collect()
 }
@@ -37,7 +40,7 @@ impl Script {
         cluster.replace_brokers();
         let broker = cluster.brokers()[0].clone();
         broker.change(|condition| condition.stall = Some(Stall::EndOfJournal));
-        broker.until(|condition| condition.has_stalled).await;
+        timeout(TIME_TO_SETTLE, broker.until(|condition| condition.has_stalled)).await.or(Err("no recovery began"))?;
         sleep(STALL / 2).await;
         cluster.set_floor(floor).await;
         broker.change(|condition| condition.stall = None);
@@ -48,23 +51,30 @@ impl Script {
         (takeovers == expected_takeovers).then_some(()).ok_or(format!("floor {floor} led to {takeovers} takeovers"))
     }
 
-    /// Below the floor, the owner's own entry may have had the place first.
-    async fn a_fenced_publish_gets(&self, floor_beyond: Seq, expected: Result<(), Code>) -> Outcome {
+    /// `refusals` is the chance that its first try fails. The owner cannot tell whether such a try stored the entry.
+    async fn a_fenced_publish_gets(&self, refusals: u64, expected: Result<(), Code>) -> Outcome {
         let (cluster, journal) = (&self.0.cluster, self.0.cluster.journal().await);
         let last = journal.last().expect("a stream that is served");
         let takeover =
             Entry { seq: last.seq + 1, writer: !last.writer, facts: journal[0].facts.clone(), ..last.clone() };
         cluster.append_for_a_rival(&takeover).await;
-        cluster.set_floor(takeover.seq + floor_beyond).await;
 
-        let broker = cluster.brokers()[0].broker().expect("a live broker");
+        let process = cluster.brokers()[0].clone();
+        let broker = process.broker().expect("a live broker");
         let session = broker.session(Some(ADMIN_TOKEN), Some(self.0.project)).await.expect("a sound broker");
-        let reply = self.publish(session).await.map_err(|problem| problem.code);
-        (reply == expected).then_some(()).ok_or(format!("with the floor {floor_beyond} beyond it, it got {reply:?}"))
+        process.change(|condition| condition.refusals = refusals);
+        let mend = async {
+            sleep(Duration::from_millis(20)).await;
+            process.change(|condition| condition.refusals = 0);
+        };
+        let reply = tokio::join!(biased; self.publish(session), mend).0.map_err(|problem| problem.code);
+        (reply == expected)
+            .then_some(())
+            .ok_or(format!("with {refusals}% of tries failing, a fenced publish got {reply:?}"))
     }
 
-    async fn new(dice: &Dice) -> Self {
-        let cluster = Cluster::start(dice.clone(), &Plan { workers: 0, ..Plan::short(dice) }, false);
+    async fn new(dice: &Dice, narrate: bool) -> Self {
+        let cluster = Cluster::start(dice.clone(), &Plan { workers: 0, ..Plan::short(dice) }, narrate);
         cluster.create_projects().await;
         let caller = Caller::new(cluster, name("orders"));
         let settings = request::<StreamSpec>(&json!({}));
